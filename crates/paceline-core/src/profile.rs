@@ -1,0 +1,284 @@
+//! What is particular to a vendor, as data.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::signal::{Body, fold, scalar};
+use crate::{Verdict, parse_duration};
+
+/// The version of the profile format that this build reads.
+const FORMAT: u32 = 1;
+
+const SOURCES: [&str; 9] = [
+    include_str!("../profiles/default.toml"),
+    include_str!("../profiles/cloudflare.toml"),
+    include_str!("../profiles/discord.toml"),
+    include_str!("../profiles/github.toml"),
+    include_str!("../profiles/norbelys.toml"),
+    include_str!("../profiles/novavms.toml"),
+    include_str!("../profiles/stripe.toml"),
+    include_str!("../profiles/telegram.toml"),
+    include_str!("../profiles/xero.toml"),
+];
+
+static BUILT_IN: LazyLock<Vec<Profile>> = LazyLock::new(|| {
+    let parse = |source: &&str| source.parse().expect("a test parses each built-in profile");
+    SOURCES.iter().map(parse).collect()
+});
+
+/// A vendor's error codes and idempotency promise. Its rules come before the default profile's.
+///
+/// ```
+/// use paceline_core::Profile;
+///
+/// let profile: Profile = r#"
+///     name = "acme"
+///
+///     [[rule]]
+///     status = [400]
+///     code = ["E_BUSY"]
+///     verdict = "throttled"
+/// "#.parse()?;
+/// assert_eq!(profile.name(), "acme");
+/// assert_eq!(Profile::for_host("api.github.com").name(), "github");
+/// # Ok::<(), paceline_core::InvalidProfile>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Profile(Arc<Data>);
+
+/// A profile's text is not valid. The message shows the line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidProfile(String);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Data {
+    #[serde(default = "current_format")]
+    format: u32,
+    #[serde(default)]
+    name: String,
+    #[serde(default)]
+    hosts: Vec<String>,
+    concurrency: Option<u32>,
+    #[serde(default)]
+    limits: Vec<crate::Limit>,
+    #[serde(default)]
+    secret_path_prefixes: Vec<String>,
+    #[serde(default)]
+    units: BTreeMap<String, String>,
+    #[serde(default)]
+    idempotency: Idempotency,
+    #[serde(default)]
+    rule: Vec<Rule>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Idempotency {
+    #[serde(default, deserialize_with = "header_name")]
+    header: Option<HeaderName>,
+    #[serde(default)]
+    methods: Vec<String>,
+    #[serde(default, deserialize_with = "duration")]
+    lifetime: Option<Duration>,
+    #[serde(default, deserialize_with = "duration")]
+    lock: Option<Duration>,
+}
+
+/// How long an API honours an idempotency key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyPromise {
+    /// How long after its first use a key is remembered.
+    pub lifetime: Duration,
+    /// How long an unfinished attempt holds the key before a retry would run again.
+    pub lock: Duration,
+}
+
+impl KeyPromise {
+    /// The promise assumed when the user says that keys are honoured: the usual 24 hours.
+    pub const USUAL: Self =
+        Self { lifetime: Duration::from_secs(86_400), lock: Duration::from_secs(86_400) };
+}
+
+/// Gives a verdict to responses that meet every condition stated. Within a list, one is enough.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rule {
+    #[serde(default)]
+    status: Vec<u16>,
+    #[serde(default, deserialize_with = "folded")]
+    code: Vec<String>,
+    #[serde(default)]
+    message: Vec<String>,
+    #[serde(default)]
+    header: BTreeMap<String, String>,
+    #[serde(default)]
+    field: BTreeMap<String, String>,
+    pub(crate) verdict: Verdict,
+    #[serde(default, deserialize_with = "duration")]
+    pub(crate) wait: Option<Duration>,
+    #[serde(default)]
+    pub(crate) releases_key: bool,
+}
+
+impl Profile {
+    /// Every built-in profile, the default first.
+    pub fn built_in() -> &'static [Self] {
+        &BUILT_IN
+    }
+
+    /// The built-in profile with this name.
+    pub fn named(name: &str) -> Option<Self> {
+        let named = |profile: &&Self| profile.name().eq_ignore_ascii_case(name);
+        BUILT_IN.iter().find(named).cloned()
+    }
+
+    /// The built-in profile for this host, or the default.
+    pub fn for_host(host: &str) -> Self {
+        let same = |known: &String| known.eq_ignore_ascii_case(host);
+        let serves = |profile: &&Self| profile.0.hosts.iter().any(same);
+        BUILT_IN.iter().find(serves).cloned().unwrap_or_default()
+    }
+
+    /// The profile's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The most requests that the API allows in flight, where no header says so.
+    pub fn concurrency(&self) -> Option<u32> {
+        self.0.concurrency
+    }
+
+    /// Limits that the API enforces but does not report.
+    pub fn limits(&self) -> &[crate::Limit] {
+        &self.0.limits
+    }
+
+    /// A path segment that starts with one of these is a credential.
+    pub fn secret_path_prefixes(&self) -> &[String] {
+        &self.0.secret_path_prefixes
+    }
+
+    /// The header that carries an idempotency key.
+    pub fn key_header(&self) -> HeaderName {
+        let stated = self.0.idempotency.header.clone();
+        stated.unwrap_or(HeaderName::from_static("idempotency-key"))
+    }
+
+    /// What the API promises for a keyed request with this method, if anything.
+    pub fn key_promise(&self, method: &Method) -> Option<KeyPromise> {
+        let stated = &self.0.idempotency;
+        let same = |name: &String| name.eq_ignore_ascii_case(method.as_str());
+        let lifetime = stated.lifetime.unwrap_or(KeyPromise::USUAL.lifetime);
+        let lock = stated.lock.unwrap_or(lifetime);
+        let covered = stated.methods.iter().any(same);
+        covered.then_some(KeyPromise { lifetime, lock })
+    }
+
+    pub(crate) fn unit_of(&self, word: &str) -> Option<&str> {
+        let unit = self.0.units.get(word).or(BUILT_IN[0].0.units.get(word));
+        unit.map(String::as_str)
+    }
+
+    pub(crate) fn rule_for(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &Body,
+    ) -> Option<&Rule> {
+        let mut rules = self.0.rule.iter().chain(&BUILT_IN[0].0.rule);
+        rules.find(|rule| rule.matches(status, headers, body))
+    }
+
+    /// Whether a rule of this profile looks into the bodies of responses with this status.
+    pub(crate) fn reads_body_of(&self, status: StatusCode) -> bool {
+        self.0.rule.iter().any(|rule| rule.status.contains(&status.as_u16()))
+    }
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        BUILT_IN[0].clone()
+    }
+}
+
+impl FromStr for Profile {
+    type Err = InvalidProfile;
+
+    fn from_str(text: &str) -> Result<Self, InvalidProfile> {
+        let invalid = |message: String| Err(InvalidProfile(message));
+        let data: Data = toml::from_str(text).map_err(|error| InvalidProfile(error.to_string()))?;
+        if data.format != FORMAT {
+            let format = data.format;
+            return invalid(format!("this build reads profile format {FORMAT}, not {format}"));
+        }
+        if data.concurrency == Some(0) {
+            return invalid("concurrency must be at least 1".into());
+        }
+        match data.rule.iter().position(Rule::is_unconditional) {
+            Some(index) => invalid(format!("rule {} states no condition", index + 1)),
+            None => Ok(Self(Arc::new(data))),
+        }
+    }
+}
+
+impl Rule {
+    fn is_unconditional(&self) -> bool {
+        self.status.is_empty()
+            && self.code.is_empty()
+            && self.message.is_empty()
+            && self.header.is_empty()
+            && self.field.is_empty()
+    }
+
+    fn matches(&self, status: StatusCode, headers: &HeaderMap, body: &Body) -> bool {
+        let has_phrase = |phrase: &String| {
+            let phrase = phrase.to_lowercase();
+            body.messages.iter().any(|text| text.contains(&phrase))
+        };
+        let has_header = |(name, part): (&String, &String)| {
+            let values = headers.get_all(name).into_iter();
+            let mut texts = values.filter_map(|value| value.to_str().ok());
+            texts.any(|text| text.to_lowercase().contains(&part.to_lowercase()))
+        };
+        let has_field = |(pointer, expected): (&String, &String)| {
+            body.json.pointer(pointer).and_then(scalar).as_ref() == Some(expected)
+        };
+        let status_fits = match self.status.as_slice() {
+            [] => body.is_error,
+            listed => listed.contains(&status.as_u16()),
+        };
+        status_fits
+            && (self.code.is_empty() || body.codes.iter().any(|code| self.code.contains(code)))
+            && (self.message.is_empty() || self.message.iter().any(has_phrase))
+            && self.header.iter().all(has_header)
+            && self.field.iter().all(has_field)
+    }
+}
+
+fn current_format() -> u32 {
+    FORMAT
+}
+
+fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
+    let text = String::deserialize(source)?;
+    let invalid = || de::Error::custom("expected a duration such as \"30s\" or \"24h\"");
+    parse_duration(&text).ok_or_else(invalid).map(Some)
+}
+
+fn header_name<'de, D: Deserializer<'de>>(source: D) -> Result<Option<HeaderName>, D::Error> {
+    let name = String::deserialize(source)?;
+    name.parse().map(Some).map_err(de::Error::custom)
+}
+
+fn folded<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<String>, D::Error> {
+    let codes = Vec::<String>::deserialize(source)?;
+    Ok(codes.iter().map(|code| fold(code)).collect())
+}

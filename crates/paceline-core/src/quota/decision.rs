@@ -1,0 +1,104 @@
+//! What a quota is asked, and what it answers.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Route;
+
+/// A request that wants to leave.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand<'a> {
+    /// Where it goes.
+    pub route: Route,
+    /// Its cost, if the caller knows it.
+    pub cost: Option<f64>,
+    /// When it must have left. Jitter is cut to fit.
+    pub deadline: Option<Duration>,
+    /// How many requests wait behind it.
+    pub backlog: usize,
+    /// Limits that earlier requests are waiting for, which this one may not take from.
+    pub yields_to: &'a [Claim],
+}
+
+/// Whether a request may leave.
+#[derive(Debug)]
+#[must_use]
+pub enum Decision {
+    /// Send it now, and hand the ticket back with its outcome.
+    Send(Ticket),
+    /// Ask again later, or as soon as any request ends.
+    Wait(Wait),
+    /// It costs more than the whole limit.
+    Never {
+        /// The cost that was stated.
+        cost: f64,
+        /// The limit that it exceeds.
+        limit: f64,
+    },
+}
+
+/// Permission for one attempt.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[must_use]
+pub struct Ticket(pub(super) u64);
+
+/// Why a request must wait, and for how long.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wait {
+    /// When to ask again. `None` means only once a request has ended.
+    pub until: Option<Duration>,
+    /// No answer can shorten the wait, so a request with an earlier deadline may give up now.
+    pub certain: bool,
+    /// The cause.
+    pub reason: Reason,
+    /// The limit that is waited for.
+    pub claim: Claim,
+}
+
+/// One of a quota's limits, or all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim(pub(super) Scope);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    Everything,
+    Gauge(u32),
+    Route,
+}
+
+/// Why a request waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The server refused a request.
+    Refused,
+    /// The server is failing.
+    Outage,
+    /// A quota that the server reports is spent.
+    Spent,
+    /// A limit that the user stated is reached.
+    Ceiling,
+    /// A limit that was learned from refusals is reached.
+    Learned,
+    /// Little is known yet, so few requests go at once.
+    Exploring,
+    /// As many requests are in flight as are allowed.
+    Concurrency,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Refused => "the API refused a request and needs a pause",
+            Self::Outage => "the API is failing or cannot be reached",
+            Self::Spent => "the API's quota is used up",
+            Self::Ceiling => "the stated limit is reached",
+            Self::Learned => "the limit learned from refusals is reached",
+            Self::Exploring => "an answer is needed before more can go",
+            Self::Concurrency => "the most requests allowed are in flight",
+        })
+    }
+}

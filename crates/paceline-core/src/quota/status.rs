@@ -1,0 +1,111 @@
+//! A quota as people want to see it.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Quota, Reason};
+use crate::signal::values::to_duration;
+
+/// What a quota knows at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Each limit that the server reports or that refusals have shown.
+    pub limits: Vec<LimitStatus>,
+    /// The cause of any pause, and the time until it ends.
+    pub pause: Option<(Reason, Duration)>,
+    /// Requests that have left and not ended.
+    pub in_flight: usize,
+}
+
+/// One limit.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LimitStatus {
+    /// The server's name for it, or empty.
+    pub name: String,
+    /// What it counts.
+    pub unit: String,
+    /// Its size.
+    pub limit: f64,
+    /// What is certainly left.
+    pub remaining: Option<f64>,
+    /// The time until the server says that more is there.
+    pub reset: Option<Duration>,
+    /// The sustained rate, as far as it is known.
+    pub per_second: Option<f64>,
+    /// The kind of limiter that fits what was seen.
+    pub limiter: Limiter,
+    /// Whether the server reports it. If not, it was learned from refusals.
+    pub reported: bool,
+}
+
+/// A kind of limiter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limiter {
+    /// Too little has been seen.
+    Unknown,
+    /// A sliding log or a fixed window. At full speed the two behave alike.
+    Window,
+    /// A fixed window on the server's clock.
+    FixedWindow,
+    /// A sliding-window counter.
+    SlidingCounter,
+    /// A token bucket, a leaky bucket or GCRA.
+    Bucket,
+}
+
+impl Quota {
+    /// What is known now.
+    pub fn status(&self, now: Duration) -> Status {
+        let now = now.as_secs_f64();
+        let reported = self.gauges.values().map(|class| class.gauge.status(now));
+        let refusals = self.gauges.values().map(|class| &class.pause).chain([&self.pause]);
+        let pauses = refusals.map(|pause| (Reason::Refused, pause));
+        let pauses = pauses.chain([(Reason::Outage, &self.outage.pause)]);
+        let ends =
+            pauses.filter_map(|(why, pause)| Some((why, to_duration(pause.until(now)? - now))));
+        Status {
+            limits: reported.chain(self.blind.status()).collect(),
+            pause: ends.max_by_key(|(_, left)| *left),
+            in_flight: self.flights.len(),
+        }
+    }
+}
+
+impl fmt::Display for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unknown => "unknown",
+            Self::Window => "window",
+            Self::FixedWindow => "fixed window",
+            Self::SlidingCounter => "sliding counter",
+            Self::Bucket => "token bucket",
+        })
+    }
+}
+
+impl fmt::Display for LimitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { limit, unit, .. } = self;
+        if !self.name.is_empty() {
+            write!(f, "{}: ", self.name.escape_debug())?;
+        }
+        let about = if self.reported { "" } else { "about " };
+        let unit = unit.escape_debug();
+        match (self.limiter, self.per_second) {
+            (Limiter::Bucket, Some(rate)) if rate >= 1.0 => {
+                write!(f, "about {rate:.1} {unit} a second, bursts of {limit:.0}")
+            }
+            (Limiter::Bucket, Some(rate)) => {
+                write!(f, "about {:.1} {unit} a minute, bursts of {limit:.0}", rate * 60.0)
+            }
+            (_, Some(rate)) => {
+                let span = (limit / rate * 100.0).round() / 100.0;
+                write!(f, "{about}{limit:.0} {unit} per {span} s")
+            }
+            (_, None) => write!(f, "{limit:.0} {unit}"),
+        }
+    }
+}

@@ -1,0 +1,383 @@
+//! What a response's body says: error codes and messages, waits, quotas and usage.
+//!
+//! Only an error's envelope is searched. Records that merely mention a limit are never read.
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use memchr::memmem;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::values::{Clock, bounded_count, count, number, text};
+use super::{MAX_SIGNAL_BODY, QuotaReport, REQUESTS, fields};
+use crate::{Profile, Verdict};
+
+/// The API's own account of an error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ApiError {
+    /// The code, as sent.
+    pub code: Option<String>,
+    /// The message, cut to 500 characters.
+    pub message: Option<String>,
+    /// What is wrong with each field, for up to 100 fields.
+    pub fields: Vec<FieldError>,
+}
+
+/// What is wrong with one field of a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FieldError {
+    /// The field's name or path, as sent.
+    pub field: String,
+    /// The problem.
+    pub message: String,
+}
+
+// Keys are compared without case or punctuation, and listed from most to least specific.
+const CODE_KEYS: [&str; 10] = [
+    "code",
+    "errorcode",
+    "errcode",
+    "error",
+    "errortype",
+    "reason",
+    "type",
+    "status",
+    "name",
+    "title",
+];
+const MESSAGE_KEYS: [&str; 10] = [
+    "message",
+    "detail",
+    "errordescription",
+    "description",
+    "errorsummary",
+    "errormessage",
+    "msg",
+    "error",
+    "errors",
+    "title",
+];
+const FIELD_KEYS: [&str; 7] = ["field", "pointer", "param", "loc", "property", "fieldname", "path"];
+const ENVELOPE_KEYS: [&str; 11] = [
+    "error",
+    "errors",
+    "detail",
+    "details",
+    "extensions",
+    "metadata",
+    "meta",
+    "parameters",
+    "violations",
+    "fault",
+    "invalidparams",
+];
+const MOST_NODES: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Body {
+    pub(crate) json: Value,
+    /// Every code found, folded by [`fold`].
+    pub(crate) codes: Vec<String>,
+    /// Every message found, in lower case.
+    pub(crate) messages: Vec<String>,
+    /// The body reports an error, whatever the status says.
+    pub(crate) is_error: bool,
+    /// The request's cost, from a header that is not part of any quota.
+    header_cost: Option<f64>,
+    error: ApiError,
+}
+
+impl Body {
+    pub(super) fn read(
+        status: StatusCode,
+        headers: &HeaderMap,
+        bytes: &[u8],
+        usage: bool,
+        profile: &Profile,
+    ) -> Self {
+        let failed = status.as_u16() >= 400;
+        let ruled = profile.reads_body_of(status);
+        let bytes = &bytes[..bytes.len().min(MAX_SIGNAL_BODY)];
+        let holds = |needle: &str| memmem::find(bytes, needle.as_bytes()).is_some();
+        let mut body = Self::default();
+        if usage {
+            let names = ["x-complexity", "x-request-cost", "x-ms-request-charge"];
+            body.header_cost = names.iter().find_map(|name| count(text(headers, *name)?));
+        }
+        let telling =
+            || holds("\"error") || holds("\"throttleStatus") || (usage && holds("\"usage"));
+        if !(failed || ruled || telling()) {
+            return body;
+        }
+        let json: Value = serde_json::from_slice(bytes).unwrap_or_default();
+        body.is_error = failed || is_only_an_error(&json);
+        if body.is_error || ruled {
+            if let Some(code) = text(headers, "x-amzn-errortype") {
+                body.add_code(code.split(':').next().unwrap_or(code));
+            }
+            match &json {
+                Value::Null => body.read_text(&String::from_utf8_lossy(bytes)),
+                Value::String(message) => body.add_message(message),
+                json => body.read_json(json, status),
+            }
+        }
+        body.json = json;
+        body
+    }
+
+    fn read_text(&mut self, text: &str) {
+        let element = |name: &str| {
+            let inside = text.split_once(&format!("<{name}>"))?.1;
+            Some(inside.split_once('<')?.0)
+        };
+        if let Some(code) = element("Code") {
+            self.add_code(code);
+        }
+        self.add_message(element("Message").or(element("title")).unwrap_or(text));
+    }
+
+    fn read_json(&mut self, json: &Value, status: StatusCode) {
+        let nodes = envelope(json);
+        for key in CODE_KEYS {
+            let codes = nodes.iter().filter_map(|node| member(node, key)?.as_str());
+            codes.for_each(|code| self.add_code(code));
+        }
+        for key in MESSAGE_KEYS {
+            let messages = nodes.iter().filter_map(|node| member(node, key));
+            messages.flat_map(strings).for_each(|m| self.add_message(m));
+        }
+        for node in &nodes {
+            let field = FIELD_KEYS.iter().find_map(|key| path(member(node, key)?));
+            let problem = MESSAGE_KEYS.iter().chain(&["reason", "code"]);
+            let problem = { problem }.find_map(|key| member(node, key)?.as_str());
+            if let (Some(field), Some(problem)) = (field, problem) {
+                self.add_field(&field, problem);
+            }
+        }
+        // Rails, Laravel and Django map each field's name to its problems.
+        let is_bare_map = self.messages.is_empty() && matches!(status.as_u16(), 400 | 422);
+        let by_field = json.get("errors").or(is_bare_map.then_some(json));
+        for (field, problems) in by_field.and_then(Value::as_object).into_iter().flatten() {
+            for problem in problems.as_array().into_iter().flatten() {
+                problem.as_str().inspect(|text| self.add_field(field, text));
+            }
+        }
+    }
+
+    fn add_code(&mut self, code: &str) {
+        // AWS puts a namespace before the code, and RFC 9457 makes a URL of it.
+        let last = code.rsplit(['#', '/']).next().unwrap_or(code);
+        self.codes.push(fold(&excerpt(last)));
+        if self.error.code.is_none() && !code.contains(' ') && code != "about:blank" {
+            self.error.code = Some(excerpt(last));
+        }
+    }
+
+    fn add_message(&mut self, message: &str) {
+        let message = excerpt(message.trim());
+        if !message.is_empty() && self.messages.len() < MOST_NODES {
+            self.messages.push(message.to_lowercase());
+            if self.error.code.as_ref() != Some(&message) {
+                self.error.message.get_or_insert(message);
+            }
+        }
+    }
+
+    fn add_field(&mut self, field: &str, message: &str) {
+        if self.error.fields.len() < MOST_NODES {
+            let (field, message) = (excerpt(field), excerpt(message));
+            self.error.fields.push(FieldError { field, message });
+        }
+    }
+
+    pub(super) fn into_error(self, verdict: Verdict) -> ApiError {
+        let reported = self.is_error || verdict != Verdict::Accepted;
+        if reported { self.error } else { ApiError::default() }
+    }
+
+    /// Each wait that the error's fields give, in seconds.
+    pub(super) fn waits(&self, clock: Clock) -> Vec<f64> {
+        let members = envelope(&self.json).into_iter().flatten();
+        let stated = members.filter_map(|(key, value)| match fold(key).as_str() {
+            "retryafter" | "retryafterseconds" | "retrydelay" | "retryin" | "waitseconds" => {
+                Some(clock.moment(&scalar(value)?)?.after)
+            }
+            "retryafterms" | "retryinms" => Some(number(&scalar(value)?)? / 1e3),
+            _ => None,
+        });
+        let refill = || {
+            let shortfall = self.cost("requestedQueryCost")? - self.bucket("currentlyAvailable")?;
+            let rate = self.bucket("restoreRate").filter(|rate| *rate > 0.0)?;
+            Some(shortfall.max(0.0) / rate)
+        };
+        stated.chain(refill()).collect()
+    }
+
+    /// Whether the request asked for more than the limit holds even when full.
+    pub(super) fn exceeds_whole_limit(&self) -> bool {
+        let after = |message: &str, word: &str| {
+            let rest = message.rsplit_once(word)?.1;
+            number(rest.split([',', '.', ' ']).next()?)
+        };
+        let in_words = |m: &String| Some((after(m, "requested ")?, after(m, ": limit ")?));
+        let in_fields = self.cost("requestedQueryCost").zip(self.bucket("maximumAvailable"));
+        let mut sizes = self.messages.iter().filter_map(in_words).chain(in_fields);
+        sizes.any(|(requested, limit)| requested > limit)
+    }
+
+    pub(super) fn add_quotas(
+        &self,
+        clock: Clock,
+        profile: &Profile,
+        quotas: &mut Vec<QuotaReport>,
+    ) {
+        if let Some(remaining) = self.bucket("currentlyAvailable") {
+            quotas.push(QuotaReport {
+                unit: "points".into(),
+                limit: self.bucket("maximumAvailable"),
+                remaining: Some(remaining),
+                refill: self.bucket("restoreRate"),
+                cost: self.cost("requestedQueryCost"),
+                ..QuotaReport::named("")
+            });
+        }
+        for node in envelope(&self.json).into_iter().filter(|_| self.is_error) {
+            if let Some(Value::Object(headers)) = node.get("headers") {
+                fields::read(&header_map(headers), clock, profile, quotas);
+            }
+            quotas.extend(violated_quota(node));
+        }
+        for quota in quotas.iter_mut().filter(|quota| quota.unit != REQUESTS) {
+            quota.cost = quota.cost.or(self.usage(&quota.unit)).or(self.header_cost);
+        }
+    }
+
+    fn usage(&self, unit: &str) -> Option<f64> {
+        let usage = self.json.get("usage")?;
+        let first = |keys: [&str; 2]| keys.iter().find_map(|key| figure(usage.get(key)?));
+        let input = first(["input_tokens", "prompt_tokens"]);
+        let output = first(["output_tokens", "completion_tokens"]);
+        let total = first(["total_tokens", "tokens"]);
+        match unit {
+            "input-tokens" => input,
+            "output-tokens" => output,
+            "tokens" => total.or(input.map(|input| input + output.unwrap_or(0.0))),
+            _ => None,
+        }
+    }
+
+    fn cost(&self, key: &str) -> Option<f64> {
+        figure(&self.json["extensions"]["cost"][key])
+    }
+
+    fn bucket(&self, key: &str) -> Option<f64> {
+        figure(&self.json["extensions"]["cost"]["throttleStatus"][key])
+    }
+}
+
+/// Lower case with no punctuation, so that `RATE_LIMITED` and `rateLimited` are one code.
+pub(crate) fn fold(code: &str) -> String {
+    let letters = code.chars().filter(char::is_ascii_alphanumeric);
+    letters.map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// Whether a 2xx body holds an error and no result. A record with an `error` member is a result.
+fn is_only_an_error(json: &Value) -> bool {
+    let Some(members) = json.as_object() else {
+        return false;
+    };
+    let is_set = |key: &str| members.get(key).is_some_and(|value| !is_empty(value));
+    let says_failed = ["ok", "success"].iter().any(|key| json[key] == false);
+    let is_result = |(key, value): (&String, &Value)| {
+        let key = fold(key);
+        let known = [&ENVELOPE_KEYS[..], &CODE_KEYS[..5], &MESSAGE_KEYS[..7]].concat();
+        let about_the_error = known.contains(&key.as_str())
+            || ["status", "requestid"].contains(&key.as_str())
+            || key.starts_with("retry");
+        !about_the_error && !is_empty(value)
+    };
+    (is_set("error") || is_set("errors")) && (says_failed || !members.iter().any(is_result))
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(members) => members.values().all(Value::is_null),
+        _ => false,
+    }
+}
+
+/// The objects that make up an error, outermost first.
+fn envelope(json: &Value) -> Vec<&Map<String, Value>> {
+    fn objects(value: &Value) -> impl Iterator<Item = &Map<String, Value>> {
+        let items = value.as_array().into_iter().flatten();
+        items.chain([value]).filter_map(Value::as_object)
+    }
+    let mut nodes: Vec<_> = objects(json).take(MOST_NODES).collect();
+    let mut next = 0;
+    while let Some(node) = nodes.get(next).copied() {
+        let inner = node.iter().filter(|(key, _)| ENVELOPE_KEYS.contains(&fold(key).as_str()));
+        let room = MOST_NODES - nodes.len();
+        nodes.extend(inner.flat_map(|(_, value)| objects(value)).take(room));
+        next += 1;
+    }
+    nodes
+}
+
+fn member<'a>(node: &'a Map<String, Value>, folded: &str) -> Option<&'a Value> {
+    // An error object has a handful of members; a huge one is not searched to its end.
+    let found = node.iter().take(32).find(|(key, _)| fold(key) == folded);
+    found.map(|(_, value)| value)
+}
+
+/// Google names the quota that was passed, and its size.
+fn violated_quota(node: &Map<String, Value>) -> Option<QuotaReport> {
+    let id = node.get("quotaId").and_then(Value::as_str).unwrap_or_default();
+    let mut quota = QuotaReport::named(id);
+    quota.limit = Some(figure(node.get("quotaValue")?)?);
+    if id.contains("Token") {
+        quota.unit = "tokens".into();
+    }
+    let windows = [("PerMinute", 60.0), ("PerDay", 86_400.0)];
+    quota.set_window(windows.iter().find(|(word, _)| id.contains(word)).map(|w| w.1));
+    Some(quota)
+}
+
+fn header_map(members: &Map<String, Value>) -> HeaderMap {
+    let pairs = members.iter().take(MOST_NODES).filter_map(|(name, value)| {
+        let value = HeaderValue::try_from(scalar(value)?).ok()?;
+        Some((HeaderName::try_from(name).ok()?, value))
+    });
+    pairs.collect()
+}
+
+fn strings(value: &Value) -> impl Iterator<Item = &str> {
+    let items = value.as_array().into_iter().flatten();
+    items.chain([value]).filter_map(Value::as_str)
+}
+
+fn path(value: &Value) -> Option<String> {
+    match value {
+        Value::Array(steps) => Some(steps.iter().filter_map(scalar).collect::<Vec<_>>().join(".")),
+        other => scalar(other),
+    }
+}
+
+pub(crate) fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+fn figure(value: &Value) -> Option<f64> {
+    let number = value.as_f64().or_else(|| number(value.as_str()?))?;
+    (number >= 0.0).then(|| bounded_count(number))
+}
+
+fn excerpt(text: &str) -> String {
+    text.chars().take(500).collect()
+}

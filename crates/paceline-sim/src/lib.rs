@@ -1,0 +1,12 @@
+//! Runs the pacing core against the sandbox's limiters in virtual time.
+//!
+//! A [`Case`] fixes the limiter, the network and the callers. The same case is run once with
+//! Paceline deciding when to send and once with an oracle that is told the limiter.
+
+mod case;
+mod clients;
+mod suites;
+mod world;
+
+pub use case::{Case, Score};
+pub use suites::Suite;
