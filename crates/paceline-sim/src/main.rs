@@ -34,11 +34,11 @@ fn run(args: &[&str]) -> Option<()> {
             print_table(&[(named(suite)?, results.clone())]);
             results.sort_by(|a, b| a.1.throughput.total_cmp(&b.1.throughput));
             println!("\nSlowest:");
-            results.iter().take(25).for_each(|(case, score)| describe(case, score));
+            results.iter().take(12).for_each(|(case, score)| describe(case, score));
             results.sort_by(|a, b| b.1.refused_per_100().total_cmp(&a.1.refused_per_100()));
             println!("\nMost refused:");
             let refused = results.iter().filter(|(_, score)| score.refused > 0);
-            refused.take(15).for_each(|(case, score)| describe(case, score));
+            refused.take(10).for_each(|(case, score)| describe(case, score));
         }
         [] | [_] => {
             let cases = args.first().map_or(Some(1000), |text| count(text))?;

@@ -19,6 +19,9 @@ pub(super) struct Bucket {
     /// The rate was measured as this many requests in this many seconds.
     count: f64,
     span: f64,
+    /// The first run's length: the most that the limiter can have had in store.
+    capacity: f64,
+    /// How much is sent at once after a stop.
     burst: f64,
     /// After `hold` seconds of being held back, the pace is `doubt` above the measured rate.
     hold: f64,
@@ -36,6 +39,7 @@ impl Bucket {
         let mut bucket = Self {
             count,
             span: span.max(1e-3),
+            capacity: burst.max(1.0),
             burst: burst.max(1.0),
             hold: 0.0,
             doubt: (2.0 / count).clamp(0.2, 0.5),
@@ -46,6 +50,10 @@ impl Bucket {
         };
         bucket.hold = bucket.shortest_hold();
         bucket
+    }
+
+    pub(super) fn without_bursts(self) -> Self {
+        Self { burst: 1.0, ..self }
     }
 
     /// Between two refusals a bucket's level differs by less than one, so this errs on the low side.
@@ -59,7 +67,8 @@ impl Bucket {
     }
 
     fn shortest_hold(&self) -> f64 {
-        SHORTEST_HOLD_S.max(SHORTEST_HOLD_REQUESTS / self.rate())
+        // A rate that rests on a request or two is not held for long.
+        SHORTEST_HOLD_S.max(SHORTEST_HOLD_REQUESTS.min(4.0 * self.count) / self.rate())
     }
 
     pub(super) fn earliest(&self, now: f64) -> f64 {
@@ -86,16 +95,20 @@ impl Bucket {
     ) {
         let (refusal, rate) = (ended.refusal, self.rate());
         // A bucket would have had a token again long before this.
-        if ended.count < 1.0 || refusal.hint.is_some_and(|hint| hint > 1.0 + 3.0 / rate) {
+        let is_dry = ended.count < 1.0 || refusal.hint.is_some_and(|hint| hint > 1.0 + 3.0 / rate);
+        if is_dry || ended.refused >= 3 {
             self.burst = (self.burst / 4.0).max(1.0);
         }
         if let Some(earlier) = earlier.filter(|_| ended.count >= 1.0) {
             let span = (refusal.sent - earlier.refusal.sent).max(1e-3);
             let recent = (0..6).map(|halvings| span / 2f64.powi(halvings));
             let recent =
-                recent.map(|span| (accepted.since(refusal.now - span) - self.burst) / span);
+                recent.map(|span| (accepted.since(refusal.now - span) - self.capacity) / span);
             let seen = recent.fold(ended.count / span, f64::max);
-            self.revise(seen, span);
+            // A window stops everything for a while, which drags the mean below a pace that held.
+            let has_held = (is_dry || ended.refused >= 3) && self.age > self.hold / 2.0;
+            let held = ((rate + self.pace()) / 2.0 * 0.97).min(1.3 * seen);
+            self.revise(if has_held { seen.max(held) } else { seen }, span);
         } else if self.age > 0.0 && ended.count >= 1.0 {
             // A remembered rate was too high, by an amount that only the next refusal can show.
             self.hold = self.shortest_hold();
@@ -128,8 +141,11 @@ impl Bucket {
         let is_thin = self.overflowed || count < 10.0;
         self.count = if is_thin { count.max(0.7 * expected) } else { count };
         self.span = span;
-        self.doubt = (2.0 / self.count).clamp(0.1, 0.5);
-        self.hold = self.shortest_hold().max(span.min(self.hold));
+        let is_near = (0.7..1.3).contains(&(self.rate() / rate));
+        self.doubt = (2.0 / self.count).clamp(if is_near { 0.04 } else { 0.1 }, 0.5);
+        let hold =
+            if is_near { (2.0 * self.hold).min(LONGEST_HOLD_S) } else { span.min(self.hold) };
+        self.hold = self.shortest_hold().max(hold);
     }
 
     /// Starts again with a full bucket. If it is not, one refusal says so.

@@ -31,6 +31,8 @@ pub(crate) struct Blind {
     earlier: Option<Ended>,
     /// Refusals that wait to be weighed until the rest of their burst is in.
     pending: Option<Refusal>,
+    /// How many refusals that burst has had.
+    burst_refusals: u32,
     concurrency: Option<usize>,
     deepest_accepted: usize,
     bare_503s: u32,
@@ -78,6 +80,8 @@ struct Ended {
     first_answered: f64,
     /// The refusal that ended it.
     refusal: Refusal,
+    /// How many were refused along with it.
+    refused: u32,
     /// The last of the refusals that followed with nothing accepted between.
     last_refusal: Refusal,
 }
@@ -86,6 +90,11 @@ impl Blind {
     /// Whether a limit that no header explains has been met.
     pub(crate) fn is_wary(&self) -> bool {
         self.earlier.is_some() || self.shape.is_some()
+    }
+
+    /// Whether requests are spaced out, so that there is no need to hold down how many overlap.
+    pub(crate) fn is_spacing(&self) -> bool {
+        matches!(self.shape, Some(Shape::Bucket(_)))
     }
 
     /// Whether a refusal now would be the answer to a deliberate test.
@@ -159,8 +168,11 @@ impl Blind {
 
     pub(crate) fn on_refusal(&mut self, refusal: &Refusal) {
         match &mut self.pending {
-            Some(pending) => pending.depth = pending.depth.min(refusal.depth),
-            None if refusal.is_new => self.pending = Some(*refusal),
+            Some(pending) => {
+                pending.depth = pending.depth.min(refusal.depth);
+                self.burst_refusals += 1;
+            }
+            None if refusal.is_new => (self.pending, self.burst_refusals) = (Some(*refusal), 1),
             None => {}
         }
     }
@@ -172,6 +184,7 @@ impl Blind {
             first_sent: run.first_sent.unwrap_or(refusal.sent),
             first_answered: run.first_answered.unwrap_or(refusal.now),
             refusal,
+            refused: self.burst_refusals,
             last_refusal: refusal,
         };
         if self.is_about_concurrency(&ended) {
@@ -258,7 +271,27 @@ fn first_shape(earlier: &Ended, ended: &Ended) -> Option<Shape> {
     Some(if ended.count >= FULL_SHARE * earlier.count {
         Shape::Window(Window::between(earlier, ended))
     } else {
-        let span = ended.refusal.sent - earlier.last_refusal.sent;
-        Shape::Bucket(Bucket::new(ended.count, span, earlier.count, ended.refusal.now))
+        let (count, span) = best_evidence(earlier, ended);
+        Shape::Bucket(Bucket::new(count, span, earlier.count, ended.refusal.now))
     })
+}
+
+/// The count and span, among those that a refusal proves, that give the highest rate.
+fn best_evidence(earlier: &Ended, ended: &Ended) -> (f64, f64) {
+    let whole = (ended.count, ended.refusal.sent - earlier.last_refusal.sent);
+    // A sliding counter is dry until its window ends, and that time says nothing of its rate.
+    let flowing = (ended.count - 1.0, ended.refusal.sent - earlier.spent_until());
+    let hinted = ended.refusal.hint.map(|hint| (1.5, hint));
+    let rate = |(count, span): (f64, f64)| (count - 0.5) / span.max(1e-3);
+    let better = |best, other| if rate(other) > 1.3 * rate(best) { other } else { best };
+    [flowing].into_iter().chain(hinted).fold(whole, better)
+}
+
+impl Ended {
+    /// Until when the quota was certainly spent. A hint is rounded up by less than a second.
+    fn spent_until(&self) -> f64 {
+        let refusal = self.last_refusal;
+        let rounding = |hint: f64| if hint.fract() == 0.0 { 1.0 } else { 0.1 };
+        refusal.sent + refusal.hint.map_or(0.0, |hint| (hint - rounding(hint)).max(0.0))
+    }
 }

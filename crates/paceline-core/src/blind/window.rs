@@ -148,7 +148,9 @@ impl Window {
         if self.surprises >= MOST_SURPRISES {
             let span = (refusal.now - self.busy_since).min(20.0 * self.span);
             let count = accepted.since(refusal.now - span).max(1.0);
-            return Shape::Bucket(Bucket::new(count, span, 1.0, refusal.now));
+            return Shape::Bucket(
+                Bucket::new(count, span, self.count, refusal.now).without_bursts(),
+            );
         }
         self.plan_trial(refusal.now);
         Shape::Window(self)
@@ -159,7 +161,7 @@ impl Window {
         let refusal = ended.refusal;
         let held = accepted.since(refusal.now - self.span);
         let oldest = accepted.ledger.holds_only(self.count - 1.0).filter(|at| at.is_finite());
-        let floor = oldest.map(|oldest| certainly_spent_until(ended) - oldest);
+        let floor = oldest.map(|oldest| ended.spent_until() - oldest);
         let span = floor.map(|floor| span_above(floor.max(self.span), refusal.hint.is_some()));
         match floor.zip(span) {
             Some((floor, span)) if self.count / span >= held / self.span => {
@@ -190,23 +192,12 @@ impl Window {
     }
 }
 
-/// A hint is rounded up by less than a second.
-fn certainly_spent_until(ended: &Ended) -> f64 {
-    let refusal = ended.last_refusal;
-    let rounding = |hint: f64| if hint.fract() == 0.0 { 1.0 } else { 0.1 };
-    refusal.sent + refusal.hint.map_or(0.0, |hint| (hint - rounding(hint)).max(0.0))
-}
-
 fn floor_of(ended: &Ended) -> f64 {
-    (certainly_spent_until(ended) - ended.first_answered).max(0.0)
+    (ended.spent_until() - ended.first_answered).max(0.0)
 }
 
 /// The likeliest span above `floor`. A hint places it within a second or so.
 fn span_above(floor: f64, hinted: bool) -> f64 {
     let round = round_span_above(floor);
-    match floor {
-        ..0.6 if floor > 0.0 && !hinted => round,
-        _ if hinted && round > floor * 1.15 + 1.0 => floor.floor() + 1.0,
-        _ => round,
-    }
+    if hinted && round > floor * 1.15 + 1.0 { floor.floor() + 1.0 } else { round }
 }

@@ -4,9 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::Reading;
 
-/// A bucket that fills within Reset's one-second step looks like a window. One request this long
-/// after the last tells them apart.
-const FIRST_TEST_S: f64 = 0.3;
 /// A measured rate is followed this much slower, because a sliding counter's rate drifts.
 const CAUTION: f64 = 0.8;
 
@@ -16,7 +13,9 @@ pub(super) struct Drip {
     proven: Option<f64>,
     /// The rate at which the supply has lately grown.
     measured: Option<f64>,
-    /// The reading that found the most.
+    /// The most that a reading found.
+    capacity: f64,
+    /// The fullest reading since Reset last passed.
     fullest: Option<Reading>,
     /// Where the current measurement began.
     mark: Option<Reading>,
@@ -33,41 +32,55 @@ impl Drip {
         self.proven.into_iter().chain(measured).reduce(f64::max)
     }
 
-    /// The rate to try with a spare permit. `brief` means that Reset is too coarse to tell.
-    pub(super) fn to_try(&self, brief: bool) -> Option<f64> {
-        self.known().or((brief && !self.tested).then_some(1.0 / FIRST_TEST_S))
+    pub(super) fn is_untested(&self) -> bool {
+        !self.tested && self.known().is_none()
+    }
+
+    /// Takes up a rate that nothing has measured yet. The first miss drops it.
+    pub(super) fn suppose(&mut self, rate: f64, from: &Reading) {
+        (self.measured, self.mark) = (Some(rate), Some(*from));
     }
 
     /// The most that the quota was seen to hold. A bucket's Limit may be its rate instead.
     pub(super) fn capacity(&self) -> f64 {
-        self.fullest.map_or(0.0, |reading| reading.found())
+        self.capacity
     }
 
     pub(super) fn on_stated(&mut self, rate: f64) {
         self.proven = Some(rate).filter(|rate| *rate > 0.0);
     }
 
-    /// `full` means that the quota had refilled, so its rate cannot be told from this reading.
-    pub(super) fn on_reading(&mut self, reading: &Reading, full: bool) {
+    /// `trickled` means that no window explains what this reading found.
+    pub(super) fn on_reading(
+        &mut self,
+        reading: &Reading,
+        previous: Option<&Reading>,
+        trickled: bool,
+    ) {
+        self.capacity = self.capacity.max(reading.found());
+        let passed = previous
+            .and_then(|last| last.reset)
+            .is_none_or(|reset| reading.received >= reset.earliest);
+        if passed {
+            // A new window's Reset is further off too, and that proves nothing.
+            self.fullest = None;
+        }
         self.read_slope_of_reset(reading);
         let mark = self.mark.get_or_insert(*reading);
         let gain = reading.supply.least - mark.supply.most;
         let span = reading.received - mark.sent;
         let unit = reading.cost.max(1.0);
-        if reading.supply.most < mark.supply.least + 1.0 {
-            // Nothing has come back yet, so the measurement starts later.
-            if self.measured.is_none() {
-                *mark = *reading;
-            }
-        } else if gain >= 1.0 && span > 0.0 {
-            let is_first = self.measured.is_none() && (!full || span < 1.0);
-            let is_precise = gain >= 4.0 * unit && span >= 4.0 * (reading.received - reading.sent);
-            if is_first || (is_precise && self.measured.is_some()) {
-                self.measured = Some((gain - 1.0).max(0.5) / span);
-            }
-            if is_first || is_precise || full {
-                *mark = *reading;
-            }
+        let is_precise = gain >= 4.0 * unit && span >= 4.0 * (reading.received - reading.sent);
+        let is_measure = match self.measured {
+            Some(_) => is_precise,
+            None => trickled && gain >= 1.0,
+        };
+        if is_measure && span > 0.0 {
+            self.measured = Some((gain - 1.0).max(0.5) / span);
+        }
+        // Until something trickles back, the measurement starts from the latest answer.
+        if is_measure || self.measured.is_none() {
+            *mark = *reading;
         }
     }
 
@@ -79,9 +92,6 @@ impl Drip {
         let receded = times.filter(|((_, at_most), (at_least, _))| at_least > at_most);
         if spent <= 0.0 {
             *fullest = *reading;
-            if receded.is_some() {
-                self.proven = None;
-            }
         } else if let Some(((before, _), (_, after))) = receded {
             let rate = (spent - 1.0).max(0.5) / (after - before);
             self.proven = Some(self.proven.map_or(rate, |known| known.max(rate)));
@@ -90,7 +100,11 @@ impl Drip {
 
     /// Less came back than the rate promised.
     pub(super) fn on_miss(&mut self, reading: &Reading) {
-        *self =
-            Self { fullest: self.fullest, mark: Some(*reading), tested: true, ..Self::default() };
+        *self = Self {
+            capacity: self.capacity,
+            mark: Some(*reading), // Something that once trickled back is worth another test later.
+            tested: self.measured.is_none(),
+            ..Self::default()
+        };
     }
 }

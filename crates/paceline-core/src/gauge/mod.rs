@@ -48,10 +48,14 @@ pub(crate) struct Gauge {
     records: [Record; 4],
     last: Option<Reading>,
     last_sent: f64,
-    /// The quota came back sooner than a sliding log would allow.
-    outran_log: bool,
-    /// Only part of it came back when all was due, as in a sliding counter.
+    /// The window of the sliding counter that fits what was seen.
+    fade: Option<f64>,
+    /// Part of the quota came back when all of it was due, so a log's forecast is never relied on.
     fades: bool,
+    /// All of the quota was back at Reset, sooner than any forecast, so none is worth a spare.
+    reset_leads: bool,
+    /// When to test whether the quota comes back before Reset, counted from the last reading.
+    early_test: Option<f64>,
 }
 
 /// What a request asks of a gauge.
@@ -144,10 +148,14 @@ impl Gauge {
         let facts = self.facts(ask.clock);
         let for_tests = credit - held.reserve - (held.margin / 2.0).floor();
         let need = ask.cost + held.reserve + held.margin;
-        let need = need.max(credit + 1.0).min(need + held.spare);
+        // A spare that an earlier test used up is not waited for, unless that test is still out.
+        let is_idle = self.credit.in_flight() == 0.0;
+        let need =
+            if is_idle { need.max(credit + 1.0).min(need + held.spare) } else { need + held.spare };
         let times = MODELS.into_iter().filter_map(|model| {
             let trust = if ask.estimated || held.margin > 0.0 { 0.0 } else { self.trust(model) };
-            let usable = self.is_plausible(model) && for_tests + trust >= ask.cost;
+            let overdraft = if self.is_quick() { trust.min(ask.cost) } else { trust };
+            let usable = self.is_plausible(model) && for_tests + overdraft >= ask.cost;
             let at = usable.then(|| facts.when(model, need, ask.now))??;
             Some(at.max(self.records[model as usize].benched_until))
         });
@@ -177,27 +185,42 @@ impl Gauge {
         let read_at = self.last.map_or(self.last_sent, |last| last.received);
         let short = (ask.cost + held.reserve + held.margin - credit).max(1.0);
         let mut due = self.promise.due().unwrap_or(read_at + self.period.safe());
-        if let Some(rate) = self.drip.known() {
+        if let Some(rate) = self.drip.known().filter(|_| short > 1.0) {
             due = due.max(read_at + (short / rate).min(period.max(LONGEST_HOLD_S)));
         }
-        if self.fades {
+        let is_trusted = self.trust(Model::Counter) > 0.0;
+        // Short windows fit a counter by chance, so there the fit alone is not enough.
+        let is_counter = |span: f64| span >= 10.0 || is_trusted || self.promise.was_ever_broken();
+        if self.fade.is_some_and(is_counter) && credit < ask.cost + held.reserve + held.spare {
+            let need = ask.cost + held.reserve + held.margin + f64::from(!is_trusted);
+            let faded = self.facts(ask.clock).when(Model::Counter, need, ask.now);
+            let benched = self.records[Model::Counter as usize].benched_until;
+            due = faded.map_or(due, |at| due.min(at.max(benched)));
+        } else if self.promise.was_broken_once() && self.fades {
             due = due.min(read_at + 2.2 * short * period / self.size());
         } else if credit < ask.cost && !self.promise.kept && self.promise.due().is_some() {
-            due += self.doubt_about_reset(due, ask);
+            // With no permit in hand, an untried Reset is not taken at its word: it may be rounded
+            // down, or end a sliding counter's window, after which permits return one by one.
+            let window = self.window_ending_at(due, ask.clock).unwrap_or(0.0);
+            due += 1.0 + 1.05 * ask.cost * window / self.size();
         }
         Some(due)
     }
 
-    /// With no permit in hand, an untried Reset is not taken at its word: it may be rounded down,
-    /// or be the end of a sliding counter's window, after which permits return one by one.
-    fn doubt_about_reset(&self, due: f64, ask: &Ask) -> f64 {
+    /// Whether Reset is untried and may be the end of a sliding counter's window.
+    fn doubts_reset(&self, ask: &Ask) -> bool {
+        let due = self.promise.due().filter(|_| !self.promise.kept && self.fade.is_none());
+        due.is_some_and(|due| self.window_ending_at(due, ask.clock).is_some())
+    }
+
+    /// The window on the server's clock, if any, that would end at `due`.
+    fn window_ending_at(&self, due: f64, clock: ServerClock) -> Option<f64> {
         let on_grid = |period: &f64| {
-            let boundary = ask.clock.boundary(due, *period);
-            *period >= self.period.guess() && boundary.is_some_and(|(at, _)| due - at < 3.0)
+            let boundary = clock.boundary(due + 1.0, *period);
+            *period >= self.period.guess() && boundary.is_some_and(|(at, _)| due - at < 2.0)
         };
         let round = ROUND_SPANS.into_iter().filter(|span| *span >= 60.0);
-        let window = self.period.stated().into_iter().chain(round).find(on_grid);
-        1.0 + window.map_or(0.0, |window| 1.05 * ask.cost * window / self.size())
+        self.period.stated().into_iter().chain(round).find(on_grid)
     }
 
     fn holdback(&self, ask: &Ask) -> Holdback {
@@ -209,54 +232,72 @@ impl Gauge {
         // Whatever is held back, a full quota must take the request.
         let reserve = ask.reserve.of(size).min(size - ask.cost).max(0.0);
         let margin = margin.min(size - ask.cost - reserve).max(0.0);
-        let spare = (self.spares(ask.now) * ask.cost).min((size - reserve - margin) / 2.0);
+        let spare = (self.spares(ask) * ask.cost).min((size - reserve - margin) / 2.0);
         Holdback { reserve, margin, spare: spare.floor().max(0.0) }
     }
 
     /// How many requests' worth is kept for testing forecasts.
-    fn spares(&self, now: f64) -> f64 {
+    fn spares(&self, ask: &Ask) -> f64 {
         if self.period.is_searching() && self.drip.known().is_none() {
             return (self.size() / 6.0).clamp(2.0, 7.0).floor();
         }
         let next_test = match self.drip.known() {
+            _ if self.fade.is_some() => 0.0,
             Some(rate) => 1.0 / rate,
-            None => self.promise.due().map_or(0.0, |due| due - now),
+            None => self.promise.due().map_or(0.0, |due| due - ask.now),
         };
-        if next_test > LONGEST_HOLD_S || MODELS.into_iter().any(|model| self.trust(model) > 0.0) {
-            return 0.0;
-        }
-        1.0 + f64::from(self.drip.to_try(self.is_brief()).is_some() && self.size() >= 10.0)
+        let is_trusted = MODELS.into_iter().any(|model| self.trust(model) > 0.0);
+        let is_busy = ask.backlog + self.credit.in_flight() >= 2.0 || self.promise.kept;
+        let is_unproven = (!is_trusted && !self.reset_leads) || self.period.may_be_short();
+        // With no reserve, a spare is the only way to try Reset without risking a refusal.
+        let is_exposed =
+            is_busy && !is_trusted && ask.reserve.of(self.size()) == 0.0 && self.doubts_reset(ask);
+        let for_forecast = (next_test <= LONGEST_HOLD_S && is_unproven) || is_exposed;
+        // With others waiting too, holding one back for a test delays nothing.
+        let early = self.early_test.filter(|wait| *wait <= LONGEST_HOLD_S || is_busy);
+        f64::from(for_forecast) + f64::from(early.is_some() && self.drip.is_untested())
     }
 
-    fn is_brief(&self) -> bool {
-        self.period.guess() <= 1.0
+    /// Whether answers come so fast that going one at a time beyond the credit costs under 1%.
+    fn is_quick(&self) -> bool {
+        self.last.is_some_and(|last| 200.0 * (last.received - last.sent) < self.period.guess())
     }
 
     fn trust(&self, model: Model) -> f64 {
         let believable = match model {
-            Model::Log => !self.fades && !self.period.is_searching(),
+            Model::Log if self.period.is_searching() || self.period.may_be_short() => false,
+            Model::Log => !self.fades && self.fade.is_none(),
             Model::Drip => self.drip.proven().is_some(),
-            Model::Aligned => self.outran_log && !self.fades,
-            Model::Counter => self.fades,
+            Model::Aligned => !self.fades && self.is_plausible(model),
+            Model::Counter => self.fade.is_some(),
         };
-        if believable { self.records[model as usize].trust(self.size()) } else { 0.0 }
+        // A few permits can come back by chance under any limiter. Slow answers blur the evidence,
+        // and a small quota has no reserve to absorb a miss, so there more is needed.
+        let size = self.size();
+        let proof = match self.period.stated() {
+            None if size < 20.0 && self.is_quick() => size,
+            None if size < 20.0 => 2.0 * size,
+            _ => (size / 4.0).max(3.0),
+        };
+        if believable { self.records[model as usize].trust(size, proof) } else { 0.0 }
     }
 
     /// Whether the model is worth a spare permit.
     fn is_plausible(&self, model: Model) -> bool {
-        let untrusted = |model| self.trust(model) == 0.0;
+        let is_windowed = self.fade.is_none() && self.drip.proven().is_none();
         match model {
-            Model::Log => !self.fades && self.drip.proven().is_none(),
+            Model::Log => is_windowed,
+            Model::Aligned => is_windowed && self.period.grid().is_some(),
+            Model::Counter => self.fade.is_some(),
+            Model::Drip if self.drip.proven().is_some() || self.drip.is_untested() => true,
             Model::Drip => {
-                let unexplained = [Model::Log, Model::Aligned, Model::Counter].map(untrusted);
-                self.drip.proven().is_some() || unexplained == [true; 3]
+                [Model::Log, Model::Aligned, Model::Counter].iter().all(|m| self.trust(*m) == 0.0)
             }
-            Model::Aligned => self.outran_log && !self.fades,
-            Model::Counter => self.fades,
         }
     }
 
     fn facts(&self, clock: ServerClock) -> Facts<'_> {
+        let test = self.early_test.filter(|_| self.drip.is_untested());
         Facts {
             ledger: &self.ledger,
             clock,
@@ -265,7 +306,9 @@ impl Gauge {
             in_flight: self.credit.in_flight(),
             credit: self.credit(),
             read_at: self.last.map_or(self.last_sent, |last| last.received),
-            rate: self.drip.to_try(self.is_brief()),
+            rate: self.drip.known().or(test.map(f64::recip)),
+            fade: self.fade,
+            grid: self.period.grid(),
             capacity: self.drip.capacity(),
         }
     }
@@ -300,15 +343,15 @@ impl Gauge {
     pub(crate) fn status(&self, now: f64) -> LimitStatus {
         let trusted = |model| self.trust(model) > 0.0;
         let limiter = match () {
-            () if self.fades => Limiter::SlidingCounter,
+            () if self.fade.is_some() => Limiter::SlidingCounter,
             () if self.drip.proven().is_some() => Limiter::Bucket,
-            () if self.outran_log && trusted(Model::Aligned) => Limiter::FixedWindow,
+            () if trusted(Model::Aligned) => Limiter::FixedWindow,
             () if trusted(Model::Log) => Limiter::Window,
             () if self.drip.known().is_some() => Limiter::Bucket,
             () => Limiter::Unknown,
         };
         let period = self.period.is_told() || !self.period.is_searching();
-        let by_period = period.then(|| self.size() / self.period.guess());
+        let by_period = period.then(|| self.size() / self.fade.unwrap_or(self.period.guess()));
         let per_second = match limiter {
             Limiter::Bucket => self.drip.known(),
             _ => by_period,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::reading::ServerClock;
+use super::reading::{Reading, ServerClock};
 use crate::ledger::Ledger;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,10 @@ pub(super) struct Facts<'a> {
     pub(super) clock: ServerClock,
     pub(super) size: f64,
     pub(super) period: f64,
+    /// The length of the fixed window that Reset's dates fit.
+    pub(super) grid: Option<f64>,
+    /// The window of the sliding counter that fits what was seen.
+    pub(super) fade: Option<f64>,
     pub(super) in_flight: f64,
     pub(super) credit: f64,
     /// When the credit was last brought up to date.
@@ -43,10 +47,11 @@ impl Facts<'_> {
                 let gained = ((now - self.read_at) * self.rate? + 1e-6).floor();
                 (self.credit + gained).min(self.capacity - self.in_flight)
             }
-            Model::Aligned => room - self.windows(now)?.current,
+            Model::Aligned => room - self.windows(now, self.grid?)?.current,
             Model::Counter => {
-                let windows = self.windows(now)?;
-                let weight = 1.0 - (now - windows.start) / self.period;
+                let period = self.fade?;
+                let windows = self.windows(now, period)?;
+                let weight = 1.0 - (now - windows.start) / period;
                 room - windows.current - windows.previous * weight
             }
         };
@@ -63,29 +68,54 @@ impl Facts<'_> {
             Model::Log => self.ledger.holds_only(slack)? + self.period,
             Model::Drip if self.capacity - self.in_flight < need => return None,
             Model::Drip => self.read_at + (need - self.credit).ceil() / self.rate?,
-            Model::Aligned => self.windows(now)?.start + self.period,
+            Model::Aligned => self.windows(now, self.grid?)?.start + self.grid?,
             Model::Counter => {
-                let windows = self.windows(now)?;
+                let period = self.fade?;
+                let windows = self.windows(now, period)?;
                 match slack - windows.current {
-                    left if left < 0.0 => windows.start + self.period,
-                    left => windows.start + self.period * (1.0 - left / windows.previous),
+                    left if left < 0.0 => windows.start + period * (2.0 - slack / windows.current),
+                    left => windows.start + period * (1.0 - left / windows.previous),
                 }
             }
         };
         Some(at.max(now + 1e-4))
     }
 
+    /// Whether a sliding log with this window could hold `found` between `sent` and `now`.
+    pub(super) fn fits_log(&self, period: f64, found: f64, sent: f64, now: f64) -> bool {
+        let least = self.size - self.ledger.since(sent - period);
+        let most = self.size - self.ledger.since(now - period + 3.0 * (now - sent));
+        (least..=most).contains(&found)
+    }
+
+    /// Whether a sliding counter with this window would, where no fixed window could.
+    pub(super) fn fits_counter(&self, period: f64, reading: &Reading) -> bool {
+        let (found, sent, now) = (reading.found(), reading.sent, reading.received);
+        let overlap = reading.supply.most - reading.supply.least;
+        let Some(windows) = self.windows(now, period) else {
+            return false;
+        };
+        let unfaded = self.size - windows.current - found;
+        let expected = windows.previous * (1.0 - (now - windows.start) / period);
+        let drift = windows.previous * (0.02 + (now - sent + windows.doubt) / period);
+        // Spends near the boundary were put in this window, but may have been in the last.
+        let doubtful = windows.current - self.ledger.since(windows.start);
+        unfaded >= 1.0 + self.in_flight
+            && (unfaded - expected).abs() <= 1.0 + drift + doubtful + overlap
+    }
+
     /// Our spends in the server's windows. One that may be in either counts in the later.
-    fn windows(&self, now: f64) -> Option<Windows> {
-        let (start, doubt) = self.clock.boundary(now, self.period)?;
+    fn windows(&self, now: f64, period: f64) -> Option<Windows> {
+        let (start, doubt) = self.clock.boundary(now, period)?;
         let current = self.ledger.since(start - doubt);
-        let previous = self.ledger.since(start - doubt - self.period) - current;
-        Some(Windows { start, current, previous })
+        let previous = self.ledger.since(start - doubt - period) - current;
+        Some(Windows { start, doubt, current, previous })
     }
 }
 
 struct Windows {
     start: f64,
+    doubt: f64,
     current: f64,
     previous: f64,
 }
@@ -95,7 +125,9 @@ struct Windows {
 pub(super) struct Record {
     /// Units that it foresaw beyond the credit and that were there, since its last miss.
     confirmed: f64,
-    misses: u32,
+    /// The largest claim confirmed in the current round trip, and when that began.
+    round: (f64, f64),
+    pub(super) misses: u32,
     /// It is not tried again before this.
     pub(super) benched_until: f64,
     /// Forecasts made before this time were for other figures, or have already been judged.
@@ -103,15 +135,19 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// How far beyond the credit the model may go.
-    pub(super) fn trust(&self, size: f64) -> f64 {
+    /// How far beyond the credit the model may go, once it has foreseen `proof` units.
+    pub(super) fn trust(&self, size: f64, proof: f64) -> f64 {
         let earned = self.confirmed - 2.0 * size * f64::from(self.misses);
-        // A permit or two can come back by chance under any limiter.
-        if earned >= (size / 4.0).max(3.0) { earned.min(size) } else { 0.0 }
+        if earned >= proof { earned.min(size) } else { 0.0 }
     }
 
-    pub(super) fn on_hit(&mut self, claim: f64) {
-        self.confirmed += claim;
+    /// Requests that were in flight together made the same claim, so it counts once.
+    pub(super) fn on_hit(&mut self, claim: f64, reading: &Reading) {
+        if reading.sent >= self.round.1 {
+            self.round = (0.0, reading.received);
+        }
+        self.confirmed += (claim - self.round.0).max(0.0);
+        self.round.0 = self.round.0.max(claim);
     }
 
     pub(super) fn on_miss(&mut self, now: f64, period: f64) {

@@ -12,6 +12,9 @@ pub(super) struct Period {
     stated: Option<f64>,
     /// What Reset suggests.
     nominal: Option<f64>,
+    /// The step between the last two Resets, if both lay on multiples of it on the server's clock.
+    grid: Option<f64>,
+    last_epoch: f64,
     /// A guess that proved too short.
     too_short: f64,
     /// With no Reset: a span after which the quota was seen to be back.
@@ -55,6 +58,28 @@ impl Period {
 
     pub(super) fn on_window(&mut self, window: f64) {
         self.stated = Some(window);
+    }
+
+    pub(super) fn grid(&self) -> Option<f64> {
+        self.grid
+    }
+
+    /// Whether the window may be a second longer than the guess, whatever the guess has got right.
+    pub(super) fn may_be_short(&self) -> bool {
+        self.grid.is_some_and(|grid| grid > self.guess())
+    }
+
+    /// Reset was `epoch`, which was `after` seconds past `Date`.
+    pub(super) fn on_epoch(&mut self, epoch: f64, after: f64) {
+        let step = epoch - self.last_epoch;
+        let fits = |step: f64| epoch % step == 0.0 && after <= step;
+        if step > 0.0 {
+            let is_window =
+                self.nominal.is_some_and(|nominal| nominal <= step && step <= after + 3.0);
+            self.grid =
+                self.grid.filter(|grid| fits(*grid)).or((is_window && fits(step)).then_some(step));
+            self.last_epoch = epoch;
+        }
     }
 
     /// `opened` means that the request found the quota untouched.

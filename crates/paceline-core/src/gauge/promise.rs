@@ -16,6 +16,7 @@ pub(super) struct Promise {
     pub(super) kept: bool,
     /// Times in a row that nothing more was there.
     broken: u32,
+    was_ever_broken: bool,
     /// The server rounds Reset down.
     early: bool,
 }
@@ -31,6 +32,14 @@ impl Promise {
 
     pub(super) fn is_spent(&self) -> bool {
         self.spent
+    }
+
+    pub(super) fn was_broken_once(&self) -> bool {
+        self.broken == 1
+    }
+
+    pub(super) fn was_ever_broken(&self) -> bool {
+        self.was_ever_broken
     }
 
     pub(super) fn spend(&mut self) {
@@ -61,6 +70,7 @@ impl Promise {
         self.spent = false;
         self.kept = gained == Some(true);
         self.broken = if self.kept { 0 } else { self.broken + 1 };
+        self.was_ever_broken |= gained == Some(false);
         match gained {
             Some(false) => self.early |= self.due.is_some_and(|due| due < now + 2.0),
             Some(true) => {}

@@ -30,6 +30,11 @@ impl Reading {
         self.sent >= earlier.received
     }
 
+    /// Whether no other request overlapped this one.
+    pub(super) fn is_alone(&self) -> bool {
+        self.supply.most - self.supply.least < 1e-6
+    }
+
     /// What the quota held before this request took its part.
     pub(super) fn found(&self) -> f64 {
         self.remaining + self.cost
@@ -84,6 +89,13 @@ impl ServerClock {
             }
             _ => (least, most),
         });
+    }
+
+    /// Whether a multiple of `period` on the server's clock may lie where `reset` does.
+    pub(super) fn aligns(self, reset: Reset, period: f64) -> bool {
+        let doubt = self.offset.map_or(0.0, |(least, most)| most - least);
+        let boundary = self.boundary(reset.latest + doubt + 1e-3, period);
+        boundary.is_some_and(|(start, _)| start >= reset.earliest)
     }
 
     /// The local time by which the server's clock has surely passed its last multiple of `period`,

@@ -128,7 +128,9 @@ impl Quota {
                 depth: flight.depth,
                 is_new,
             });
-            self.ramp = Ramp::starting(now);
+            if !self.blind.is_spacing() {
+                self.ramp = Ramp::starting(now);
+            }
         }
     }
 
