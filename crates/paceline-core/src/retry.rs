@@ -108,6 +108,11 @@ impl Attempts {
         self.doubt_since.is_some() && self.repeat != Repeat::Harmless
     }
 
+    /// Whether the request could be sent again if its answer were lost.
+    pub fn may_repeat(&self) -> bool {
+        self.repeat != Repeat::Harmful
+    }
+
     /// Whether an attempt may leave at `now`. A key may have expired during the wait.
     pub fn may_send(&self, now: Duration) -> bool {
         match (self.repeat, self.doubt_since) {

@@ -46,6 +46,16 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// The most that one span may hold.
+    pub fn count(&self) -> u64 {
+        self.count as u64
+    }
+
+    /// The span's length.
+    pub fn span(&self) -> Duration {
+        to_duration(self.span)
+    }
+
     /// At most `count` requests in any `span`. Neither may be zero.
     pub fn new(count: u64, span: Duration) -> Result<Self, InvalidSetting> {
         if count == 0 || span.is_zero() {

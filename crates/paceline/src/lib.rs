@@ -1,1 +1,64 @@
-//! x
+//! Sends HTTP requests as fast as a rate-limited API allows, without being refused, and without
+//! losing or repeating any. It needs no configuration: it learns the limit from the responses.
+//!
+//! There are three ways in, and all go through one [`Pacer`]:
+//!
+//! - [`Client`], a ready HTTP client;
+//! - [`PaceLayer`], for any tower service;
+//! - `Pacer` as middleware for `reqwest-middleware`, with the `middleware` feature.
+//!
+//! ```
+//! # #[cfg(feature = "client")] #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # use paceline_sandbox::{Api, Config, Sandbox};
+//! # let sandbox = Sandbox::start("127.0.0.1:0".parse()?, Config::new(Api::Norbelys)).await?;
+//! # let api = sandbox.url();
+//! use paceline::{Client, ErrorKind, Pacer};
+//! use serde_json::json;
+//!
+//! let client = Client::with_pacer(Pacer::builder().bearer(&api, "ak_test").build()?)?;
+//! let create = |email| client.post(format!("{api}/v1/people")).json(&json!({"email": email}));
+//!
+//! assert_eq!(create("ada@example.com").send().await?.status(), 201);
+//! let error = create("not an address").send().await.unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::Validation);
+//! assert_eq!(error.api().code.as_deref(), Some("invalid_param"));
+//! # Ok(()) }
+//! # #[cfg(not(feature = "client"))] fn main() {}
+//! ```
+
+mod body;
+mod builder;
+#[cfg(feature = "client")]
+mod client;
+mod credentials;
+mod driver;
+mod error;
+mod layer;
+mod memory;
+#[cfg(feature = "middleware")]
+mod middleware;
+mod options;
+mod pacer;
+mod queue;
+mod response;
+mod secrets;
+mod target;
+
+pub use body::Body;
+pub use builder::Builder;
+#[cfg(feature = "client")]
+pub use client::{Client, Request, Response};
+pub use credentials::Token;
+pub use error::{Attempt, Error, ErrorKind};
+pub use layer::{Pace, PaceLayer};
+pub use options::{Options, Priority};
+pub use paceline_core::{
+    ApiError, FieldError, Limit, LimitStatus, Limiter, Preset, Profile, Reason, Reserve, Verdict,
+};
+pub use pacer::{Pacer, QuotaStatus};
+pub use response::{Report, ResponseBody};
+pub use secrets::Secrets;
+
+/// Any error from a service, a body or a token provider.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -98,7 +98,9 @@ impl Quota {
         self.outage.on_success(id);
         self.pause.on_success(id);
         for link in &self.lanes[&flight.route].links {
-            self.gauges.get_mut(&link.gauge).map(|class| class.pause.on_success(id));
+            if let Some(class) = self.gauges.get_mut(&link.gauge) {
+                class.pause.on_success(id);
+            }
         }
         self.ramp.on_success(flight.sent, now);
         self.blind.on_accepted(flight.depth);

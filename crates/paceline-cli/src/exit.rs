@@ -1,0 +1,61 @@
+//! Exit codes.
+
+use std::fmt;
+
+use paceline_jobs::Halt;
+
+use crate::progress::{clock_time, say};
+
+pub(crate) const HELP: &str = "\
+Exit codes:
+  0   Complete
+  1   Failed
+  2   Bad usage or input; nothing was sent
+  3   Finished, with rejected, failed or unknown records
+  4   Incomplete or inconclusive
+  75  Paused by a long wait; the message says when and how to carry on";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Complete = 0,
+    Failed = 1,
+    Usage = 2,
+    Flawed = 3,
+    Incomplete = 4,
+    Paused = 75,
+}
+
+/// Marks an error as the user's to mend, found before anything was sent.
+#[derive(Debug)]
+struct Usage(String);
+
+pub(crate) fn usage(message: impl fmt::Display) -> anyhow::Error {
+    Usage(message.to_string()).into()
+}
+
+impl Exit {
+    /// Says why a job stopped short, and returns the code for that.
+    pub(crate) fn announce(halt: &Halt) -> Self {
+        let (message, exit) = match halt {
+            Halt::Interrupted => ("Interrupted.".into(), Self::Incomplete),
+            Halt::Failed(why) => (format!("Stopped: {why}"), Self::Failed),
+            Halt::Paused { why, until } => (
+                format!("Paused: {why}\nCarry on at {} or later.", clock_time(*until)),
+                Self::Paused,
+            ),
+        };
+        say(&message);
+        exit
+    }
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
+        if error.is::<Usage>() { Self::Usage } else { Self::Failed }
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}

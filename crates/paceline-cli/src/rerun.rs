@@ -1,0 +1,55 @@
+//! This command line again, to be printed. It never holds a secret.
+
+use paceline::Secrets;
+
+/// The arguments of this run, quoted for a shell, without `dropped` flags and their values.
+/// A secret header becomes a shell variable, and the command fails unless that is set.
+pub(crate) fn command(dropped: &[&str]) -> Vec<String> {
+    let mut args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
+    let mut words = Vec::new();
+    while let Some(arg) = args.next() {
+        let (flag, joined) = match arg.strip_prefix("-H").filter(|rest| !rest.is_empty()) {
+            Some(rest) => ("-H", Some(rest.trim_start_matches('='))),
+            None => arg
+                .split_once('=')
+                .map_or((arg.as_str(), None), |(flag, value)| (flag, Some(value))),
+        };
+        let mut value = || joined.map(str::to_owned).or_else(|| args.next()).unwrap_or_default();
+        match flag {
+            "-H" | "--header" => words.extend(["-H".into(), header(&value())]),
+            _ if dropped.contains(&flag) => drop(value()),
+            _ => words.push(masked(&arg)),
+        }
+    }
+    words
+}
+
+fn header(text: &str) -> String {
+    match text.split_once(':').filter(|(name, _)| Secrets::is_secret_name(name)) {
+        Some((name, _)) => {
+            let variable =
+                name.trim().to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            format!(
+                "{}\"${{{variable}:?set it to the value of this header}}\"",
+                quote(&format!("{name}: "))
+            )
+        }
+        None => quote(text),
+    }
+}
+
+/// For a URL that holds a secret, and for a header within a cluster of short flags.
+fn masked(arg: &str) -> String {
+    let mut secrets = Secrets::default();
+    secrets.add_url(arg);
+    if let Some((_, value)) =
+        arg.split_once(':').filter(|(name, _)| Secrets::is_secret_name(name) && !name.contains('/'))
+    {
+        secrets.add(value);
+    }
+    quote(&secrets.mask(arg))
+}
+
+pub(crate) fn quote(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.into(), Into::into)
+}

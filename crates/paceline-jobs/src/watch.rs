@@ -1,0 +1,122 @@
+//! Tells a bad record from a bad job, so that a wrong URL or key does not burn through the input.
+
+use std::time::{Duration, SystemTime};
+
+use http::{Method, StatusCode};
+use paceline::{Error, ErrorKind};
+
+/// This many suspect outcomes in a row are the job's fault rather than the records'.
+const RUN: u32 = 10;
+
+/// Why a job stopped before its end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// It was asked to.
+    Interrupted,
+    /// A limit or an outage would have held it for too long.
+    Paused {
+        /// The cause.
+        why: String,
+        /// When to carry on.
+        until: SystemTime,
+    },
+    /// Something must be mended first.
+    Failed(String),
+}
+
+/// What one outcome means for its record and for the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Finding {
+    /// The record was not carried out and is not to blame, so it is still to be sent.
+    pub is_pending: bool,
+    /// The record may not be to blame. That is settled by what follows it.
+    pub is_suspect: bool,
+    /// Nothing more should be sent.
+    pub must_stop: bool,
+}
+
+/// Watches a job's outcomes.
+#[derive(Debug)]
+pub struct Watch {
+    has_one_credential: bool,
+    has_succeeded: bool,
+    run: u32,
+    blames_the_run: bool,
+    halt: Option<Halt>,
+}
+
+impl Watch {
+    /// With `has_one_credential`, a 401 is about every request and not just one.
+    pub fn new(has_one_credential: bool) -> Self {
+        Self { has_one_credential, has_succeeded: false, run: 0, blames_the_run: false, halt: None }
+    }
+
+    /// Takes note of a request's outcome: its error, or `None` for a success.
+    pub fn observe(&mut self, method: &Method, error: Option<&Error>) -> Finding {
+        let Some(error) = error else {
+            (self.run, self.has_succeeded) = (0, true);
+            return Finding::default();
+        };
+        let is_unauthorized = error.status() == Some(StatusCode::UNAUTHORIZED);
+        let pending = |must_stop| Finding { is_pending: true, is_suspect: false, must_stop };
+        let is_suspect = match (error.kind(), error.retry_at()) {
+            (ErrorKind::Stopped, _) => return pending(false),
+            (ErrorKind::RateLimited, until)
+            | (ErrorKind::Server | ErrorKind::Transport, until @ Some(_)) => {
+                // Other routes and origins may still be open, and this one's records return at once.
+                let until = until.unwrap_or_else(|| SystemTime::now() + Duration::from_secs(60));
+                self.halt(Halt::Paused { why: error.to_string(), until });
+                return pending(false);
+            }
+            (ErrorKind::Unreachable, _) => return self.fail(error, pending(false)),
+            (ErrorKind::OutOfCredit, _) => return self.fail(error, pending(true)),
+            (ErrorKind::Auth, _) if is_unauthorized && self.has_one_credential => {
+                return self.fail(error, pending(true));
+            }
+            (ErrorKind::Auth, _) => is_unauthorized || !self.has_succeeded || !method.is_safe(),
+            (ErrorKind::NotFound, _) => {
+                method == Method::POST || !(method.is_safe() || self.has_succeeded)
+            }
+            (ErrorKind::Validation, _) => error.status() == Some(StatusCode::METHOD_NOT_ALLOWED),
+            (ErrorKind::UnknownOutcome | ErrorKind::Server | ErrorKind::Transport, _) => true,
+            (ErrorKind::Invalid, _) => !self.has_succeeded,
+            _ => false,
+        };
+        self.run = if is_suspect { self.run + 1 } else { 0 };
+        let must_stop = self.run >= RUN;
+        if must_stop {
+            self.blames_the_run = true;
+            self.halt(Halt::Failed(format!(
+                "{RUN} requests in a row went wrong. The last: {error}"
+            )));
+        }
+        Finding { is_pending: false, is_suspect, must_stop }
+    }
+
+    fn fail(&mut self, error: &Error, finding: Finding) -> Finding {
+        self.halt(Halt::Failed(error.to_string()));
+        finding
+    }
+
+    /// Records a reason to stop. The first failure outranks any other reason.
+    pub fn halt(&mut self, halt: Halt) {
+        let is_graver = match (&self.halt, &halt) {
+            (None, _) => true,
+            (Some(Halt::Failed(_)), _) => false,
+            (Some(_), other) => matches!(other, Halt::Failed(_)),
+        };
+        if is_graver {
+            self.halt = Some(halt);
+        }
+    }
+
+    /// Whether the job stopped over a run of suspect outcomes, whose records are then still to send.
+    pub fn blames_the_run(&self) -> bool {
+        self.blames_the_run
+    }
+
+    /// Why the job stopped, if it did.
+    pub fn into_halt(self) -> Option<Halt> {
+        self.halt
+    }
+}

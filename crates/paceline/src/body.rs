@@ -1,0 +1,276 @@
+//! A request body that can be sent again, byte for byte, in bounded memory.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::SystemTime;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use parking_lot::Mutex;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use crate::BoxError;
+
+/// A body up to this size is kept in memory, and a larger one in a temporary file.
+const IN_MEMORY: usize = 256 * 1024;
+/// The most that is written to a temporary file.
+const LARGEST_SPOOL: u64 = 4 << 30;
+const CHUNK: u64 = 128 * 1024;
+
+/// A request body. Bytes and files are replayed on a retry; a stream is sent once.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// use paceline::Body;
+///
+/// let text = Body::from("hello");
+/// let upload = Body::file("Cargo.toml")?;
+/// # Ok(()) }
+/// ```
+#[derive(Default)]
+pub struct Body(Kind);
+
+enum Kind {
+    Bytes(Bytes),
+    File(Reader),
+    /// The lock only makes the stream `Sync`, which HTTP clients ask of a body.
+    Once(Option<Mutex<UnsyncBoxBody<Bytes, BoxError>>>, Arc<AtomicU64>),
+}
+
+struct Reader {
+    source: Arc<Source>,
+    offset: u64,
+    reading: Option<JoinHandle<io::Result<Bytes>>>,
+}
+
+struct Source {
+    file: Mutex<File>,
+    length: u64,
+    modified: Option<SystemTime>,
+    chunks_read: AtomicU64,
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self::Bytes(Bytes::new())
+    }
+}
+
+impl Body {
+    /// A file's contents, read afresh for each attempt. If the file changes, the call fails.
+    pub fn file(path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::of_file(File::open(path)?)
+    }
+
+    /// A stream that is sent as it comes, so its request is never retried.
+    pub fn once<B>(stream: B) -> Self
+    where
+        B: http_body::Body + Send + 'static,
+        B::Error: Into<BoxError>,
+    {
+        let to_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
+        let stream = stream.map_frame(move |frame| frame.map_data(to_bytes)).map_err(Into::into);
+        Self(Kind::Once(Some(Mutex::new(stream.boxed_unsync())), Arc::default()))
+    }
+
+    /// Reads a stream to its end so that it can be replayed: into memory up to 256 KiB, then into
+    /// a temporary file with no name, up to 4 GiB.
+    pub async fn spool<B>(stream: B) -> Result<Self, BoxError>
+    where
+        B: http_body::Body,
+        B::Error: Into<BoxError>,
+    {
+        let too_large = || "the body is over 4 GiB, too large to keep for a retry".into();
+        if stream.size_hint().lower() > LARGEST_SPOOL {
+            return Err(too_large());
+        }
+        let mut stream = pin!(stream);
+        let (mut buffer, mut file, mut written) = (BytesMut::new(), None, 0);
+        loop {
+            match stream.frame().await {
+                Some(frame) => {
+                    frame.map_err(Into::into)?.into_data().map_or((), |data| buffer.put(data))
+                }
+                None => break,
+            }
+            if buffer.len() > IN_MEMORY {
+                written += buffer.len() as u64;
+                if written > LARGEST_SPOOL {
+                    return Err(too_large());
+                }
+                file = Some(append(file, buffer.split().freeze()).await?);
+            }
+        }
+        match file {
+            None => Ok(buffer.freeze().into()),
+            file => Ok(Self::of_file(append(file, buffer.freeze()).await?)?),
+        }
+    }
+
+    fn of_file(file: File) -> io::Result<Self> {
+        let facts = file.metadata()?;
+        if !facts.is_file() {
+            return Err(io::Error::other("a body must be a regular file to be replayed"));
+        }
+        Ok(Self::reading(Arc::new(Source {
+            file: Mutex::new(file),
+            length: facts.len(),
+            modified: facts.modified().ok(),
+            chunks_read: AtomicU64::new(0),
+        })))
+    }
+
+    fn reading(source: Arc<Source>) -> Self {
+        Self(Kind::File(Reader { source, offset: 0, reading: None }))
+    }
+
+    /// The body for the next attempt. A stream is handed over, so it is there only the first time.
+    pub(crate) fn next_attempt(&mut self) -> Self {
+        match &mut self.0 {
+            Kind::Bytes(bytes) => bytes.clone().into(),
+            Kind::File(reader) => Self::reading(reader.source.clone()),
+            Kind::Once(stream, frames) => Self(Kind::Once(stream.take(), frames.clone())),
+        }
+    }
+
+    /// Why the body cannot be sent any more, if it cannot.
+    pub(crate) fn spent(&self) -> Option<&'static str> {
+        match &self.0 {
+            Kind::Once(None, _) => Some("its body is a stream that can be sent only once"),
+            Kind::File(reader) if reader.source.has_changed() => Some("its file has changed"),
+            _ => None,
+        }
+    }
+
+    /// A number that grows while an attempt is uploading.
+    pub(crate) fn progress(&self) -> u64 {
+        match &self.0 {
+            Kind::Bytes(_) => 0,
+            Kind::File(reader) => reader.source.chunks_read.load(Ordering::Relaxed),
+            Kind::Once(_, frames) => frames.load(Ordering::Relaxed),
+        }
+    }
+
+    #[cfg(feature = "client")]
+    pub(crate) fn into_reqwest(self) -> Option<reqwest::Body> {
+        match self.0 {
+            Kind::Bytes(bytes) => (!bytes.is_empty()).then(|| bytes.into()),
+            _ => Some(reqwest::Body::wrap(self)),
+        }
+    }
+}
+
+async fn append(file: Option<File>, bytes: Bytes) -> io::Result<File> {
+    let write = move || {
+        let mut file = file.map_or_else(tempfile::tempfile, Ok)?;
+        file.write_all(&bytes).map(|()| file)
+    };
+    spawn_blocking(write).await?
+}
+
+impl Source {
+    fn has_changed(&self) -> bool {
+        let facts = self.file.lock().metadata();
+        !facts
+            .is_ok_and(|facts| facts.len() == self.length && facts.modified().ok() == self.modified)
+    }
+
+    fn read(&self, offset: u64) -> io::Result<Bytes> {
+        let mut chunk = vec![0; CHUNK.min(self.length - offset) as usize];
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(&mut chunk)?;
+        drop(file);
+        self.chunks_read.fetch_add(1, Ordering::Relaxed);
+        match self.has_changed() {
+            true => Err(io::Error::other("the file changed while it was being sent")),
+            false => Ok(chunk.into()),
+        }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let bytes = match &mut self.0 {
+            Kind::Bytes(bytes) => std::mem::take(bytes),
+            Kind::File(Reader { source, offset, reading }) => {
+                let start = || {
+                    let (source, offset) = (source.clone(), *offset);
+                    spawn_blocking(move || source.read(offset))
+                };
+                let read = ready!(Pin::new(reading.get_or_insert_with(start)).poll(cx));
+                *reading = None;
+                let chunk = read??;
+                *offset += chunk.len() as u64;
+                chunk
+            }
+            Kind::Once(None, _) => return Poll::Ready(None),
+            Kind::Once(Some(stream), frames) => {
+                let frame = ready!(Pin::new(stream.get_mut()).poll_frame(cx));
+                frames.fetch_add(1, Ordering::Relaxed);
+                return Poll::Ready(frame);
+            }
+        };
+        Poll::Ready(Some(Ok(Frame::data(bytes))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.size_hint().exact() == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Kind::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::File(reader) => SizeHint::with_exact(reader.source.length - reader.offset),
+            Kind::Once(stream, _) => {
+                stream.as_ref().map_or(SizeHint::with_exact(0), |s| s.lock().size_hint())
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Body {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Self {
+        Self(Kind::Bytes(bytes))
+    }
+}
+
+impl From<Vec<u8>> for Body {
+    fn from(bytes: Vec<u8>) -> Self {
+        Bytes::from(bytes).into()
+    }
+}
+
+impl From<String> for Body {
+    fn from(text: String) -> Self {
+        Bytes::from(text).into()
+    }
+}
+
+impl From<&'static str> for Body {
+    fn from(text: &'static str) -> Self {
+        Bytes::from(text).into()
+    }
+}

@@ -1,0 +1,187 @@
+//! A pacer's settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, header};
+use paceline_core::Settings;
+
+use crate::credentials::{Credential, Source};
+use crate::{BoxError, Error, Limit, Pacer, Preset, Profile, Reserve, Secrets, Token, target};
+
+/// Sets up a [`Pacer`]. Every setting is optional.
+///
+/// ```
+/// use paceline::{Pacer, Preset};
+///
+/// let pacer = Pacer::builder()
+///     .preset(Preset::Background)
+///     .limit("600/min".parse()?)
+///     .reserve("30%".parse()?)
+///     .build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    config: Config,
+    mistake: Option<Error>,
+}
+
+pub(crate) struct Config {
+    pub(crate) settings: Settings,
+    pub(crate) profile: Option<Profile>,
+    pub(crate) concurrency: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) max_wait: Option<Duration>,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) retries: Option<u32>,
+    pub(crate) idempotent: bool,
+    pub(crate) quota: Option<String>,
+    pub(crate) credentials: Vec<Credential>,
+    pub(crate) secrets: Secrets,
+    pub(crate) state_dir: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            settings: Settings::default(),
+            profile: None,
+            concurrency: 64,
+            timeout: Duration::from_secs(60),
+            max_wait: None,
+            deadline: None,
+            retries: None,
+            idempotent: false,
+            quota: None,
+            credentials: Vec::new(),
+            secrets: Secrets::default(),
+            state_dir: None,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn max_wait(&self) -> Duration {
+        self.max_wait.unwrap_or(self.settings.preset.max_wait())
+    }
+}
+
+/// Longer times are cut to this, so that adding one to the clock cannot overflow.
+pub(crate) const FOREVER: Duration = Duration::from_secs(20 * 365 * 86_400);
+
+impl Builder {
+    fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.config);
+        self
+    }
+
+    /// How patient to be. The default is [`Preset::Interactive`].
+    pub fn preset(self, preset: Preset) -> Self {
+        self.with(|config| config.settings.preset = preset)
+    }
+
+    /// Adds a ceiling on top of whatever the server allows.
+    pub fn limit(self, limit: Limit) -> Self {
+        self.with(|config| config.settings.limits.push(limit))
+    }
+
+    /// How much of each reported quota to leave for others.
+    pub fn reserve(self, reserve: Reserve) -> Self {
+        self.with(|config| config.settings.reserve = reserve)
+    }
+
+    /// Uses this profile rather than the built-in one for the host.
+    pub fn profile(self, profile: Profile) -> Self {
+        self.with(|config| config.profile = Some(profile))
+    }
+
+    /// The most requests in flight on one quota. The default is 64.
+    pub fn concurrency(self, most: usize) -> Self {
+        self.with(|config| config.concurrency = most.max(1))
+    }
+
+    /// The longest silence within one attempt. The default is 60 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|config| config.timeout = timeout.min(FOREVER))
+    }
+
+    /// The longest stop to sit through. A queue that is moving may take longer.
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        self.with(|config| config.max_wait = Some(max_wait.min(FOREVER)))
+    }
+
+    /// The longest that any call may take: queueing, attempts and waits. There is none by default.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        self.with(|config| config.deadline = Some(deadline))
+    }
+
+    /// Replaces the preset's number of retries.
+    pub fn retries(self, retries: u32) -> Self {
+        self.with(|config| config.retries = Some(retries))
+    }
+
+    /// Says that the API honours idempotency keys, so a write whose answer is lost is sent again.
+    pub fn idempotent(self, idempotent: bool) -> Self {
+        self.with(|config| config.idempotent = idempotent)
+    }
+
+    /// Puts every request on one named quota, rather than one for each origin and credential.
+    pub fn quota(self, name: impl Into<String>) -> Self {
+        self.with(|config| config.quota = Some(name.into()))
+    }
+
+    /// Keeps what refusals teach in this directory, so that a later run starts right.
+    /// [`Pacer::save`] writes it.
+    pub fn state_dir(self, directory: impl Into<PathBuf>) -> Self {
+        self.with(|config| config.state_dir = Some(directory.into()))
+    }
+
+    /// Marks a value to be masked in errors and logs, such as a token that is part of a path.
+    pub fn secret(self, value: &str) -> Self {
+        self.with(|config| config.secrets.add(value))
+    }
+
+    /// Sends this bearer token to the origin of `url`, and to no other.
+    pub fn bearer(self, url: &str, token: &str) -> Self {
+        self.credential(url, header::AUTHORIZATION, &format!("Bearer {}", token.trim()))
+    }
+
+    /// Sends this secret header to the origin of `url`, and to no other.
+    pub fn credential(mut self, url: &str, name: HeaderName, value: &str) -> Self {
+        let Ok(mut value) = HeaderValue::try_from(value) else {
+            self.mistake = Some(Error::invalid(format!(
+                "the value for {name} has a character that a header cannot hold"
+            )));
+            return self;
+        };
+        value.set_sensitive(true);
+        self.config.secrets.add_header(&value);
+        self.bind(url, name, Source::Fixed(value))
+    }
+
+    /// Gets bearer tokens for the origin of `url` from `provider`: when the first request is about
+    /// to leave, when a token expires, and once after a 401. One call serves all who wait, and the
+    /// quota is kept from one token to the next.
+    pub fn bearer_from<F, T>(self, url: &str, provider: F) -> Self
+    where
+        F: Fn() -> T + Send + Sync + 'static,
+        T: Future<Output = Result<Token, BoxError>> + Send + 'static,
+    {
+        self.bind(url, header::AUTHORIZATION, Source::provided(provider))
+    }
+
+    fn bind(mut self, url: &str, name: HeaderName, source: Source) -> Self {
+        match target::origin_of(url) {
+            Ok(origin) => self.config.credentials.push(Credential { origin, name, source }),
+            Err(error) => self.mistake = Some(error),
+        }
+        self
+    }
+
+    /// Fails if a credential or its URL is not valid.
+    pub fn build(self) -> Result<Pacer, Error> {
+        self.mistake.map_or_else(|| Ok(Pacer::with_config(self.config)), Err)
+    }
+}

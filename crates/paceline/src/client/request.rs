@@ -1,0 +1,162 @@
+//! Builds and sends one of the ready client's requests.
+
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::{Client, Response, Wire};
+use crate::driver::{Call, drive};
+use crate::response::Reading;
+use crate::target::{Target, parse_url};
+use crate::{Body, Error, ErrorKind, Options};
+
+/// The largest response body that the client reads.
+const LARGEST_RESPONSE: usize = 64 * 1024 * 1024;
+
+/// A request that is being put together. Any mistake in it is reported by [`send`](Self::send).
+#[must_use]
+pub struct Request {
+    client: Client,
+    draft: Result<Draft, Error>,
+}
+
+pub(super) struct Draft {
+    pub(super) method: Method,
+    pub(super) url: Url,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Body,
+    pub(super) options: Options,
+}
+
+impl Request {
+    pub(super) fn new(client: Client, method: Method, url: &str) -> Self {
+        let draft = parse_url(url).map(|mut url| Draft {
+            method,
+            headers: take_user(&mut url),
+            url,
+            body: Body::default(),
+            options: Options::default(),
+        });
+        Self { client, draft }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Draft) -> Result<(), Error>) -> Self {
+        if let Some(Err(mistake)) = self.draft.as_mut().ok().map(change) {
+            self.draft = Err(mistake);
+        }
+        self
+    }
+
+    /// Sets a header.
+    pub fn header(self, name: &str, value: &str) -> Self {
+        self.with(|draft| {
+            let name = HeaderName::try_from(name)
+                .map_err(|_| Error::invalid("a header's name is not valid"))?;
+            let invalid = |_| {
+                Error::invalid(format!(
+                    "the value for {name} has a character that a header cannot hold"
+                ))
+            };
+            let value = HeaderValue::try_from(value).map_err(invalid)?;
+            draft.headers.insert(name, value);
+            Ok(())
+        })
+    }
+
+    /// Sets several headers.
+    pub fn headers(self, headers: HeaderMap) -> Self {
+        self.with(|draft| {
+            draft.headers.extend(headers);
+            Ok(())
+        })
+    }
+
+    /// Sets the body.
+    pub fn body(self, body: impl Into<Body>) -> Self {
+        self.with(|draft| {
+            draft.body = body.into();
+            Ok(())
+        })
+    }
+
+    /// Sets a JSON body, and its content type unless one is set.
+    pub fn json(self, value: &(impl serde::Serialize + ?Sized)) -> Self {
+        self.with(|draft| {
+            let invalid = |cause| Error::invalid(format!("the body is not JSON: {cause}"));
+            draft.body = serde_json::to_vec(value).map_err(invalid)?.into();
+            let json = HeaderValue::from_static("application/json");
+            draft.headers.entry(header::CONTENT_TYPE).or_insert(json);
+            Ok(())
+        })
+    }
+
+    /// Sets the cost, priority, deadline and the like.
+    pub fn options(self, options: Options) -> Self {
+        self.with(|draft| {
+            draft.options = options;
+            Ok(())
+        })
+    }
+
+    /// Sends the request when its quota allows, and reads the whole response, up to 64 MiB.
+    /// Dropping the future gives up its place in the queue.
+    pub async fn send(self) -> Result<Response, Error> {
+        let (Client { http, pacer }, mut draft) = (self.client, self.draft?);
+        let deadline = draft.options.deadline.or(pacer.0.config.deadline);
+        let deadline = deadline.map(|deadline| (tokio::time::Instant::now(), deadline));
+        let (mut attempts, mut hops) = (0, 0);
+        loop {
+            let (method, url) = (&draft.method, &draft.url);
+            draft.options.deadline =
+                deadline.map(|(from, span)| span.saturating_sub(from.elapsed()));
+            let call = Call {
+                method,
+                target: Target::of_url(url),
+                headers: draft.headers.clone(),
+                body: &mut draft.body,
+                options: &draft.options,
+                reading: Reading::Whole(LARGEST_RESPONSE),
+                strict: true,
+            };
+            let (response, report) = drive(&pacer, call, Wire { http: &http, method, url }).await?;
+            attempts += report.attempts;
+            let (head, body) = response.into_parts();
+            if draft.follow(&head, hops, pacer.secrets())? {
+                hops += 1;
+                continue;
+            }
+            if !body.is_whole() {
+                let is_write = !draft.method.is_idempotent();
+                let kind = if is_write { ErrorKind::UnknownOutcome } else { ErrorKind::Transport };
+                return Err(Error::new(
+                    kind,
+                    format!("the answer, HTTP {}, is over 64 MiB", head.status.as_u16()),
+                ));
+            }
+            return Ok(Response { head, body: body.start, url: draft.url, attempts });
+        }
+    }
+}
+
+/// Moves a URL's user and password into a header, where they are treated as a credential.
+fn take_user(url: &mut Url) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    if !url.username().is_empty() || url.password().is_some() {
+        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let pair = BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>());
+        headers.extend(
+            HeaderValue::try_from(format!("Basic {pair}")).map(|it| (header::AUTHORIZATION, it)),
+        );
+        let _ = (url.set_username(""), url.set_password(None));
+    }
+    headers
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,84 @@
+//! Builds a call's error, with every secret masked.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, header};
+use paceline_core::{MAX_SIGNAL_BODY, Signal};
+
+use super::Run;
+use crate::{ApiError, Error, ErrorKind, Secrets, Verdict};
+
+impl Run<'_> {
+    pub(super) fn secrets(&self) -> Secrets {
+        let mut secrets = self.config.secrets.clone();
+        secrets.add_headers(&self.call.headers);
+        secrets.add_target(&self.call.target, &self.gate.profile);
+        secrets.add_likely_tokens(self.call.target.path);
+        self.tokens.iter().for_each(|token| secrets.add_header(token));
+        secrets
+    }
+
+    /// Keeps a masked copy of a response, in case it turns out to be the last.
+    pub(super) fn remember<B>(&mut self, response: &Response<B>, plain: &[u8], signal: &Signal) {
+        let secrets = self.secrets();
+        // Masked before it is cut, so that no secret is left half showing.
+        let reach = plain.len().min(2 * MAX_SIGNAL_BODY);
+        let text = String::from_utf8_lossy(&plain[..reach]);
+        let mut body = Bytes::from(secrets.mask(&text).into_owned());
+        body.truncate(MAX_SIGNAL_BODY);
+        let mut copy = Response::new(body);
+        *copy.status_mut() = response.status();
+        for (name, value) in response.headers() {
+            let text = String::from_utf8_lossy(value.as_bytes());
+            let value = HeaderValue::try_from(secrets.mask(&text).as_ref());
+            let is_kept = ![header::SET_COOKIE, header::CONTENT_ENCODING, header::CONTENT_LENGTH]
+                .contains(name);
+            copy.headers_mut()
+                .extend(value.ok().filter(|_| is_kept).map(|value| (name.clone(), value)));
+        }
+        // Read again from the masked copy, since a message is cut to length as it is read.
+        let mut signal = signal.clone();
+        let (now, profile) = (SystemTime::now(), &self.gate.profile);
+        signal.error = Signal::read(copy.status(), copy.headers(), copy.body(), now, profile).error;
+        self.last = Some(Box::new((copy, signal)));
+    }
+
+    pub(super) fn masked_api(&self, mut api: ApiError) -> ApiError {
+        if api == ApiError::default() {
+            return api;
+        }
+        // JSON escapes can hide a secret from a search of the raw body.
+        let secrets = self.secrets();
+        let fields = api.fields.iter_mut().flat_map(|it| [&mut it.field, &mut it.message]);
+        for text in fields.chain(&mut api.code).chain(&mut api.message) {
+            *text = secrets.mask(text).into_owned();
+        }
+        api
+    }
+
+    /// The error for a response that will not be retried.
+    pub(super) fn final_answer(&mut self, signal: &Signal, obstacle: Option<String>) -> Error {
+        let mut error = self.error(ErrorKind::of(signal.verdict), &obstacle.unwrap_or_default());
+        let paused = self.gate.status().wait.and_then(|(_, left)| left);
+        let wait = signal
+            .wait
+            .into_iter()
+            .chain(paused.filter(|_| signal.verdict == Verdict::Throttled))
+            .max();
+        error.0.retry_at = wait.map(|wait| SystemTime::now() + wait);
+        error
+    }
+
+    /// Whatever else went wrong, a write that may have been carried out is reported as that.
+    pub(super) fn error(&mut self, kind: ErrorKind, message: &str) -> Error {
+        let kind = if self.attempts.is_in_doubt() { ErrorKind::UnknownOutcome } else { kind };
+        let mut error = Error::new(kind, self.secrets().mask(message));
+        if let Some((response, signal)) = self.last.take().map(|last| *last) {
+            error.0.api = self.masked_api(signal.error);
+            error.0.response = Some(response);
+        }
+        error.0.attempts = std::mem::take(&mut self.history);
+        error
+    }
+}

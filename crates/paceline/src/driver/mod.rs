@@ -1,0 +1,413 @@
+//! The one way to the wire: wait for a permit, attach credentials, send, read the answer, and
+//! decide whether to go again. Every front end calls [`drive`].
+
+mod failure;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use paceline_core::{Attempts, KeyPromise, Next, Outcome, Repeat, Route, Signal};
+
+use crate::builder::{Config, FOREVER};
+use crate::credentials::Source;
+use crate::queue::{Denial, Gate, Permit, Want};
+use crate::response::{Reading, decoded, silence};
+use crate::target::Target;
+use crate::{
+    Attempt, Body, BoxError, Error, ErrorKind, Options, Pacer, Reason, Report, ResponseBody,
+    Verdict,
+};
+
+/// A request, apart from whatever sends it.
+pub(crate) struct Call<'a> {
+    pub(crate) method: &'a Method,
+    pub(crate) target: Target<'a>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: &'a mut Body,
+    pub(crate) options: &'a Options,
+    pub(crate) reading: Reading,
+    /// Whether a final response that is not a success becomes an [`Error`].
+    pub(crate) strict: bool,
+}
+
+/// Sends one attempt.
+pub(crate) trait Transport: Send {
+    type Body: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send;
+
+    fn send(
+        &mut self,
+        headers: HeaderMap,
+        body: Body,
+    ) -> impl Future<Output = Result<Response<Self::Body>, Failure>> + Send;
+}
+
+/// An attempt that brought no whole response.
+pub(crate) struct Failure {
+    pub(crate) cause: BoxError,
+    /// The server cannot have seen it.
+    pub(crate) never_left: bool,
+}
+
+impl Failure {
+    /// Works out from an error's causes whether a connection was ever made.
+    pub(crate) fn of(cause: BoxError) -> Self {
+        let outer: &(dyn std::error::Error + 'static) = &*cause;
+        let never_left = std::iter::successors(Some(outer), |error| error.source()).any(|error| {
+            let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+            // hyper's client is known by its message, so that the driver need not depend on it.
+            kind == Some(std::io::ErrorKind::ConnectionRefused)
+                || error.to_string() == "client error (Connect)"
+        });
+        Self { cause, never_left }
+    }
+}
+
+/// One call, from its first attempt to its last.
+struct Run<'a> {
+    call: Call<'a>,
+    config: &'a Config,
+    gate: Arc<Gate>,
+    started: Duration,
+    want: Want,
+    attempts: Attempts,
+    history: Vec<Attempt>,
+    /// The last response that was not a success, and what it meant.
+    last: Option<Box<(Response<Bytes>, Signal)>>,
+    /// Tokens that a provider gave, to be masked.
+    tokens: Vec<HeaderValue>,
+    /// A provider's token that drew a 401.
+    rejected: Option<HeaderValue>,
+}
+
+pub(crate) type Delivery<B> = (Response<ResponseBody<B>>, Report);
+
+pub(crate) async fn drive<T: Transport>(
+    pacer: &Pacer,
+    call: Call<'_>,
+    mut transport: T,
+) -> Result<Delivery<T::Body>, Error> {
+    let mut run = Run::new(pacer, call);
+    loop {
+        let permit = match run.gate.acquire(run.want).await {
+            Ok(permit) => permit,
+            Err(denial) => return Err(run.denied(denial)),
+        };
+        if let Some(delivery) = run.attempt(permit, &mut transport).await? {
+            return Ok(delivery);
+        }
+    }
+}
+
+impl<'a> Run<'a> {
+    fn new(pacer: &'a Pacer, mut call: Call<'a>) -> Self {
+        let config = &pacer.0.config;
+        let gate = pacer.gate(&call.target, &call.headers);
+        if matches!(*call.method, Method::POST | Method::PATCH) {
+            call.headers.entry(gate.profile.key_header()).or_insert_with(new_key);
+        }
+        let is_promised = config.idempotent || call.options.idempotent;
+        let promise =
+            gate.profile.key_promise(call.method).or(is_promised.then_some(KeyPromise::USUAL));
+        let started = gate.now();
+        let deadline = call.options.deadline.or(config.deadline);
+        let want = Want {
+            route: Route::new(call.method, call.target.path),
+            cost: call.options.cost,
+            priority: call.options.priority,
+            place: gate.take_place(),
+            deadline: deadline.map(|deadline| started + deadline.min(FOREVER)),
+        };
+        let seed = want.place ^ u64::from(started.subsec_nanos()) << 32;
+        let mut attempts =
+            Attempts::new(Repeat::of(call.method, promise), config.settings.preset, seed);
+        if let Some(retries) = config.retries {
+            attempts = attempts.with_retries(retries);
+        }
+        Self {
+            call,
+            config,
+            gate,
+            started,
+            want,
+            attempts,
+            history: Vec::new(),
+            last: None,
+            tokens: Vec::new(),
+            rejected: None,
+        }
+    }
+
+    /// Makes one attempt. `None` means that another is due.
+    async fn attempt<T: Transport>(
+        &mut self,
+        mut permit: Permit,
+        transport: &mut T,
+    ) -> Result<Option<Delivery<T::Body>>, Error> {
+        let sent = permit.granted;
+        if !self.attempts.may_send(sent) {
+            return Err(
+                self.error(ErrorKind::UnknownOutcome, "its idempotency key is too old to rely on")
+            );
+        }
+        if let Some(why) = self.call.body.spent() {
+            return Err(self.error(ErrorKind::Invalid, &format!("not sent, because {why}")));
+        }
+        let deadline = self.want.deadline.map(|deadline| self.gate.instant(deadline));
+        let headers = match self.config.credentials.is_empty() {
+            true => self.call.headers.clone(),
+            false => match within(deadline, self.authorized_headers()).await {
+                Some(headers) => headers?,
+                None => return Err(self.error(ErrorKind::Deadline, "while getting a token")),
+            },
+        };
+        permit.depart();
+        let Some(result) = within(deadline, self.exchange(transport, headers)).await else {
+            self.attempts.after(sent, Outcome::Abandoned, false);
+            self.record(sent, None, Some("the deadline passed".into()));
+            return Err(self.error(ErrorKind::Deadline, "while waiting for the answer"));
+        };
+        match result {
+            Ok(response) => self.on_response(permit, response).await,
+            Err(failure) => Box::pin(self.on_failure(permit, failure)).await.map(|()| None),
+        }
+    }
+
+    async fn authorized_headers(&mut self) -> Result<HeaderMap, Error> {
+        let (mut headers, target) = (self.call.headers.clone(), self.call.target);
+        for credential in self.config.credentials.iter().filter(|it| target.is_at(&it.origin)) {
+            if headers.contains_key(&credential.name) {
+                continue;
+            }
+            let value = match credential.source.value(self.rejected.as_ref()).await {
+                Ok(value) => value,
+                Err(cause) => {
+                    let cause = crate::error::describe(&*cause);
+                    return Err(
+                        self.error(ErrorKind::Auth, &format!("no token could be had: {cause}"))
+                    );
+                }
+            };
+            if matches!(credential.source, Source::Provided { .. }) {
+                self.tokens.push(value.clone());
+            }
+            headers.insert(credential.name.clone(), value);
+        }
+        Ok(headers)
+    }
+
+    async fn exchange<T: Transport>(
+        &mut self,
+        transport: &mut T,
+        headers: HeaderMap,
+    ) -> Result<Response<ResponseBody<T::Body>>, Failure> {
+        let lost = |cause| Failure { cause, never_left: false };
+        let timeout = self.config.timeout;
+        let mut uploaded = self.call.body.progress();
+        let (head, body) = {
+            let mut sending =
+                std::pin::pin!(transport.send(headers, self.call.body.next_attempt()));
+            loop {
+                match tokio::time::timeout(timeout, &mut sending).await {
+                    Ok(response) => break response?.into_parts(),
+                    // An upload that is moving is not a silence.
+                    Err(_) if self.call.body.progress() > uploaded => {
+                        uploaded = self.call.body.progress()
+                    }
+                    Err(_) => return Err(lost(silence(timeout))),
+                }
+            }
+        };
+        let read = ResponseBody::read(
+            (head.status, &head.headers),
+            Box::pin(body),
+            self.call.reading,
+            timeout,
+        );
+        let body = match read.await {
+            Ok(body) => body,
+            // The status has said what happened to an error or a write, whatever became of the body.
+            Err(_) if head.status.as_u16() >= 400 || self.is_settled_write(head.status) => {
+                let mut head = head;
+                head.headers.remove(header::CONTENT_LENGTH);
+                head.headers.remove(header::CONTENT_ENCODING);
+                return Ok(Response::from_parts(head, ResponseBody::empty()));
+            }
+            Err(cause) => return Err(lost(cause)),
+        };
+        Ok(Response::from_parts(head, body))
+    }
+
+    /// A 200 can still hold a refusal, but a 201 or 202 cannot.
+    fn is_settled_write(&self, status: StatusCode) -> bool {
+        matches!(status.as_u16(), 201 | 202) && !self.attempts.may_repeat() && self.call.strict
+    }
+
+    async fn on_response<B>(
+        &mut self,
+        permit: Permit,
+        mut response: Response<ResponseBody<B>>,
+    ) -> Result<Option<Delivery<B>>, Error>
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+    {
+        let (status, sent) = (response.status(), permit.granted);
+        let plain = decoded(response.headers(), &response.body().start);
+        let signal =
+            Signal::read(status, response.headers(), &plain, SystemTime::now(), &self.gate.profile);
+        let outcome = Outcome::Answered(&signal);
+        let aftermath = permit.report(outcome, !response.body().is_whole());
+        if signal.verdict == Verdict::Accepted {
+            response.body_mut().slot = aftermath.slot;
+            return Ok(Some((response, self.report(signal, self.history.len() + 1, false))));
+        }
+
+        self.record(sent, Some(status), None);
+        let next = self.attempts.after(sent, outcome, aftermath.in_outage);
+        self.remember(&response, &plain, &signal);
+        let refresh = status == StatusCode::UNAUTHORIZED && self.rejected.is_none();
+        let wait = match next {
+            Next::Again(wait) => Some(wait),
+            Next::Finish if refresh && !self.tokens.is_empty() => {
+                self.rejected = self.tokens.last().cloned();
+                Some(Duration::ZERO)
+            }
+            Next::Finish => None,
+        };
+        let obstacle = wait.and_then(|wait| self.obstacle(wait));
+        if let Some(wait) = wait.filter(|_| obstacle.is_none()) {
+            drop((response, aftermath));
+            self.log_retry(&signal);
+            Box::pin(self.sleep(wait)).await;
+            return Ok(None);
+        }
+        if self.call.strict || signal.verdict == Verdict::Throttled {
+            return Err(self.final_answer(&signal, obstacle));
+        }
+        response.body_mut().slot = aftermath.slot;
+        let in_doubt = self.attempts.is_in_doubt();
+        Ok(Some((response, self.report(signal, self.history.len(), in_doubt))))
+    }
+
+    async fn on_failure(&mut self, permit: Permit, failure: Failure) -> Result<(), Error> {
+        let sent = permit.granted;
+        let outcome = if failure.never_left { Outcome::Unreachable } else { Outcome::Lost };
+        let aftermath = permit.report(outcome, false);
+        let cause = self.secrets().mask(&crate::error::describe(&*failure.cause)).into_owned();
+        drop(failure);
+        self.record(sent, None, Some(cause.clone()));
+        let Next::Again(wait) = self.attempts.after(sent, outcome, aftermath.in_outage) else {
+            return Err(self.error(ErrorKind::Transport, &cause));
+        };
+        if let Some(obstacle) = self.obstacle(wait) {
+            return Err(self.error(ErrorKind::Transport, &format!("{cause}; {obstacle}")));
+        }
+        tracing::info!(origin = %self.call.target, attempt = self.history.len(), cause, "no response, retrying");
+        self.sleep(wait).await;
+        Ok(())
+    }
+
+    async fn sleep(&self, wait: Duration) {
+        if !wait.is_zero() {
+            self.gate.sleep(wait).await;
+        }
+    }
+
+    /// What stands in the way of a retry after `wait`.
+    fn obstacle(&self, wait: Duration) -> Option<String> {
+        let is_late = self.want.deadline.is_some_and(|deadline| self.gate.now() + wait >= deadline);
+        let is_long = is_late || wait > self.config.max_wait();
+        let why = self.call.body.spent().or(is_long.then_some("the wait would be too long"))?;
+        Some(format!("not retried, because {why}"))
+    }
+
+    fn log_retry(&self, signal: &Signal) {
+        let (origin, attempt) = (self.call.target, self.history.len());
+        let (status, hint) = (signal.status.as_u16(), signal.wait);
+        if signal.unreadable_hint && self.gate.first_bad_hint() {
+            tracing::warn!(%origin, "Retry-After could not be read, so ordinary backoff applies");
+        }
+        match signal.verdict {
+            Verdict::Throttled => {
+                tracing::warn!(%origin, status, attempt, ?hint, "rate-limited, retrying")
+            }
+            _ => tracing::info!(%origin, status, attempt, "failed, retrying"),
+        }
+    }
+
+    fn record(&mut self, sent: Duration, status: Option<StatusCode>, failure: Option<String>) {
+        let started = sent.saturating_sub(self.started);
+        self.history.push(Attempt { started, status, failure });
+    }
+
+    fn report(&self, signal: Signal, attempts: usize, outcome_unknown: bool) -> Report {
+        Report {
+            verdict: signal.verdict,
+            api: self.masked_api(signal.error),
+            attempts,
+            outcome_unknown,
+        }
+    }
+
+    fn denied(&mut self, denial: Denial) -> Error {
+        let cause = self.history.last().and_then(|last| last.failure.clone());
+        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        let down = if self.last.is_some() || cause.is_empty() {
+            ErrorKind::Server
+        } else {
+            ErrorKind::Transport
+        };
+        let (kind, message, wait) = match denial {
+            Denial::TooLong(Reason::Outage, wait) => {
+                (down, format!("{}{cause}", Reason::Outage), Some(wait))
+            }
+            Denial::TooLong(reason, wait) => {
+                let message = format!("{reason}; come back in {:.0} s", wait.as_secs_f64().ceil());
+                (ErrorKind::RateLimited, message, Some(wait))
+            }
+            Denial::Down(time) => {
+                let message = format!("the API has been failing for {} s{cause}", time.as_secs());
+                (down, message, Some(Duration::from_secs(30)))
+            }
+            Denial::Unreachable => (
+                ErrorKind::Unreachable,
+                format!("{} has never answered{cause}", self.call.target),
+                None,
+            ),
+            Denial::Never { cost, limit } => (
+                ErrorKind::TooLarge,
+                format!("it costs {cost}, and the whole limit is {limit}"),
+                None,
+            ),
+            Denial::Late => (ErrorKind::Deadline, "while waiting in the queue".into(), None),
+            Denial::Stopped => (ErrorKind::Stopped, "the pacer was stopped".into(), None),
+        };
+        let mut error = self.error(kind, &message);
+        error.0.retry_at = wait.map(|wait| SystemTime::now() + wait);
+        error
+    }
+}
+
+/// `None` if the deadline comes first.
+async fn within<T>(
+    deadline: Option<tokio::time::Instant>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let mut work = std::pin::pin!(work);
+    match deadline {
+        Some(deadline) => tokio::time::timeout_at(deadline, &mut work).await.ok(),
+        None => Some(work.await),
+    }
+}
+
+fn new_key() -> HeaderValue {
+    let mut buffer = uuid::Uuid::encode_buffer();
+    let key = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
+    HeaderValue::from_str(key).expect("a UUID is ASCII")
+}
+
+pub(crate) fn random_seed() -> u64 {
+    RandomState::new().hash_one(0)
+}

@@ -1,0 +1,126 @@
+//! The tower layer.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Request, Response};
+use tower::{Layer, Service};
+
+use crate::driver::{Call, Failure, Transport, drive};
+use crate::response::Reading;
+use crate::target::Target;
+use crate::{Body, BoxError, Error, Options, Pacer, ResponseBody};
+
+/// Paces and retries the requests to a service. It is one layer, so that every attempt takes a
+/// permit. Get one from [`Pacer::layer`].
+///
+/// A final response comes back as a response whatever its status, with a
+/// [`Report`](crate::Report) in its extensions. An [`Error`] means that there is none to give, or
+/// that the request stayed refused.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), paceline::BoxError> {
+/// use http::{Request, Response};
+/// use http_body_util::Full;
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+/// let api = |_: Request<paceline::Body>| async {
+///     Ok::<_, std::io::Error>(Response::new(Full::<bytes::Bytes>::from("hello")))
+/// };
+/// let service = ServiceBuilder::new().layer(paceline::Pacer::new().layer()).service_fn(api);
+/// let request = Request::get("https://api.example.com/").body(String::new())?;
+/// assert_eq!(service.oneshot(request).await?.status(), 200);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct PaceLayer(pub(crate) Pacer);
+
+/// A service under a [`PaceLayer`]. Clones share their quotas.
+#[derive(Clone, Debug)]
+pub struct Pace<S> {
+    inner: S,
+    pacer: Pacer,
+}
+
+impl<S> Layer<S> for PaceLayer {
+    type Service = Pace<S>;
+
+    fn layer(&self, inner: S) -> Pace<S> {
+        Pace { inner, pacer: self.0.clone() }
+    }
+}
+
+impl<S, In, Out> Service<Request<In>> for Pace<S>
+where
+    S: Service<Request<Body>, Response = Response<Out>> + Clone + Send + 'static,
+    S::Error: Into<BoxError>,
+    S::Future: Send,
+    In: http_body::Body<Data: Send, Error: Into<BoxError> + Send> + Send + 'static,
+    Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Error>> + Send>>;
+
+    /// Always ready: the wait depends on the request, so it belongs in the response's future.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let Self { inner, pacer } = self.clone();
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            let options: Options = head.extensions.remove().unwrap_or_default();
+            let mut body = replayable(body, &options).await?;
+            let headers = std::mem::take(&mut head.headers);
+            let call = Call {
+                method: &head.method,
+                target: Target::of_uri(&head.uri),
+                headers,
+                body: &mut body,
+                options: &options,
+                reading: Reading::Enough,
+                strict: false,
+            };
+            let (mut response, report) = drive(&pacer, call, Inner(inner, &head)).await?;
+            response.extensions_mut().insert(report);
+            Ok(response)
+        })
+    }
+}
+
+pub(crate) async fn replayable<B>(body: B, options: &Options) -> Result<Body, Error>
+where
+    B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    match () {
+        () if body.is_end_stream() => Ok(Body::default()),
+        () if options.once => Ok(Body::once(body)),
+        () => Box::pin(Body::spool(body))
+            .await
+            .map_err(|cause| Error::invalid(format!("the body could not be read: {cause}"))),
+    }
+}
+
+struct Inner<'a, S>(S, &'a Parts);
+
+impl<S, Out> Transport for Inner<'_, S>
+where
+    S: Service<Request<Body>, Response = Response<Out>, Error: Into<BoxError>, Future: Send> + Send,
+    Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send,
+{
+    type Body = Out;
+
+    async fn send(&mut self, headers: HeaderMap, body: Body) -> Result<Response<Out>, Failure> {
+        let ready = poll_fn(|cx| self.0.poll_ready(cx).map_err(Into::into)).await;
+        ready.map_err(|cause| Failure { cause, never_left: true })?;
+        let mut head = self.1.clone();
+        head.headers = headers;
+        let response = self.0.call(Request::from_parts(head, body)).await;
+        response.map_err(|cause| Failure::of(cause.into()))
+    }
+}

@@ -1,0 +1,70 @@
+//! What a caller may say about one request.
+
+use std::time::Duration;
+
+/// What a caller says about one request. With the layer or the middleware, add it to the
+/// request's extensions.
+///
+/// ```
+/// use std::time::Duration;
+/// use paceline::{Options, Priority};
+///
+/// let options = Options::new().cost(2000.0).priority(Priority::Low).deadline(Duration::from_secs(20));
+/// let request = http::Request::get("https://api.example.com/").extension(options).body(())?;
+/// # Ok::<(), http::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) cost: Option<f64>,
+    pub(crate) priority: Priority,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) idempotent: bool,
+    pub(crate) once: bool,
+}
+
+/// A request's place in the queue. Lower ones still get one permit in eight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// Someone is waiting for it.
+    High,
+    /// The default.
+    #[default]
+    Normal,
+    /// Bulk work.
+    Low,
+}
+
+impl Options {
+    /// The pacer's own settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What the request costs, in the quota's units. The API's reports of usage correct it.
+    pub fn cost(self, cost: f64) -> Self {
+        let cost = Some(cost).filter(|cost| cost.is_finite() && *cost >= 0.0);
+        Self { cost, ..self }
+    }
+
+    /// Its place in the queue.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// The longest that the whole call may take: queueing, attempts and waits.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        let deadline = Some(deadline);
+        Self { deadline, ..self }
+    }
+
+    /// The API honours this write's idempotency key, so it is sent again if its answer is lost.
+    pub fn idempotent(self) -> Self {
+        Self { idempotent: true, ..self }
+    }
+
+    /// Streams the body through unrecorded, so the request is sent once and never retried.
+    pub fn once(self) -> Self {
+        Self { once: true, ..self }
+    }
+}

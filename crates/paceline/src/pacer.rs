@@ -1,0 +1,191 @@
+//! The quotas that a program's requests share.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fmt, io};
+
+use http::HeaderMap;
+use parking_lot::RwLock;
+use sha2::{Digest, Sha256};
+
+use crate::builder::Config;
+use crate::credentials::Source;
+use crate::queue::Gate;
+use crate::target::Target;
+use crate::{Builder, LimitStatus, PaceLayer, Profile, Reason, Secrets, memory, secrets};
+
+/// When there are this many quotas, the idler half is dropped.
+const MOST_QUOTAS: usize = 4096;
+
+/// Paces requests. Clones share their quotas: one for each origin and credential.
+///
+/// ```
+/// let pacer = paceline::Pacer::new();
+/// let layer = pacer.layer();
+/// assert!(pacer.status().is_empty());
+/// ```
+#[derive(Clone)]
+pub struct Pacer(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    gates: RwLock<Gates>,
+    hasher: RandomState,
+    stopped: AtomicBool,
+}
+
+#[derive(Default)]
+struct Gates {
+    by_key: HashMap<u64, Arc<Gate>>,
+    sweep_at: usize,
+}
+
+/// One quota at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QuotaStatus {
+    /// The name that the user gave it, or its origin.
+    pub name: String,
+    /// Each limit that the server reports or that refusals have shown.
+    pub limits: Vec<LimitStatus>,
+    /// Requests in flight.
+    pub in_flight: usize,
+    /// Requests in the queue.
+    pub waiting: usize,
+    /// Why the first of them waits, and for how long if that is known.
+    pub wait: Option<(Reason, Option<Duration>)>,
+    /// Responses that were refusals, since this pacer began.
+    pub refusals: u64,
+}
+
+impl Pacer {
+    /// A pacer with the default settings.
+    pub fn new() -> Self {
+        Self::with_config(Config::default())
+    }
+
+    /// Sets up a pacer.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn with_config(config: Config) -> Self {
+        Self(Arc::new(Shared {
+            config,
+            gates: RwLock::default(),
+            hasher: RandomState::new(),
+            stopped: AtomicBool::new(false),
+        }))
+    }
+
+    /// A tower layer that draws on this pacer's quotas.
+    pub fn layer(&self) -> PaceLayer {
+        PaceLayer(self.clone())
+    }
+
+    /// Each quota that has been used.
+    pub fn status(&self) -> Vec<QuotaStatus> {
+        let mut all: Vec<_> = self.gates().iter().map(|gate| gate.status()).collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
+    }
+
+    /// Ends every pause and finds the limits out afresh, as when a plan has been raised.
+    pub fn clear_pause(&self) {
+        self.gates().iter().for_each(|gate| gate.clear_pause());
+    }
+
+    /// Lets attempts in flight finish, and fails every other call with
+    /// [`Stopped`](crate::ErrorKind::Stopped), now and from now on.
+    pub fn stop(&self) {
+        self.0.stopped.store(true, Ordering::SeqCst);
+        self.gates().iter().for_each(|gate| gate.stop());
+    }
+
+    /// Writes what was learned to the [state directory](Builder::state_dir), if there is one.
+    pub fn save(&self) -> io::Result<()> {
+        let Some(directory) = &self.0.config.state_dir else {
+            return Ok(());
+        };
+        let save =
+            |gate: &Arc<Gate>| gate.learned().map(|it| memory::save(directory, &gate.id, it));
+        self.gates().iter().filter_map(save).collect()
+    }
+
+    /// The secrets that this pacer was given, for masking text of your own.
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.config.secrets
+    }
+
+    fn gates(&self) -> Vec<Arc<Gate>> {
+        self.0.gates.read().by_key.values().cloned().collect()
+    }
+
+    /// The quota that a request spends.
+    pub(crate) fn gate(&self, target: &Target, headers: &HeaderMap) -> Arc<Gate> {
+        let config = &self.0.config;
+        let own = secrets::identity(headers, target.query);
+        let key = match config.quota {
+            Some(_) => 0,
+            None => self.0.hasher.hash_one((target.scheme, target.host, target.port, own)),
+        };
+        if let Some(gate) = self.0.gates.read().by_key.get(&key) {
+            return gate.clone();
+        }
+        let mut gates = self.0.gates.write();
+        gates.drop_idle();
+        let gate = gates.by_key.entry(key).or_insert_with(|| self.open_gate(target, own));
+        if self.0.stopped.load(Ordering::SeqCst) {
+            gate.stop();
+        }
+        gate.clone()
+    }
+
+    fn open_gate(&self, target: &Target, own: &[u8]) -> Arc<Gate> {
+        let config = &self.0.config;
+        let name = config.quota.clone().unwrap_or_else(|| target.to_string());
+        let mut digest = Sha256::new().chain_update(&name).chain_update([0]);
+        if config.quota.is_none() {
+            let bound = config.credentials.iter().filter(|it| target.is_at(&it.origin));
+            let fixed = bound.filter_map(|credential| match &credential.source {
+                Source::Fixed(value) => Some(value.as_bytes()),
+                Source::Provided { .. } => None,
+            });
+            fixed.chain([own]).for_each(|part| digest.update(part));
+        }
+        let id: String = digest.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let profile = config.profile.clone().unwrap_or_else(|| Profile::for_host(target.host));
+        let learned = config.state_dir.as_ref().and_then(|directory| memory::load(directory, &id));
+        Arc::new(Gate::new((id, name), profile, config, learned))
+    }
+}
+
+impl Gates {
+    fn drop_idle(&mut self) {
+        if self.by_key.len() < self.sweep_at.max(MOST_QUOTAS) {
+            return;
+        }
+        let unused = self.by_key.iter().filter(|(_, gate)| Arc::strong_count(gate) == 1);
+        let mut idle: Vec<_> = unused.map(|(key, gate)| (gate.worth_keeping(), *key)).collect();
+        idle.sort_unstable();
+        for (_, key) in idle.into_iter().take(self.by_key.len() - MOST_QUOTAS / 2) {
+            self.by_key.remove(&key);
+        }
+        self.sweep_at = 2 * self.by_key.len();
+    }
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Pacer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pacer").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,188 @@
+//! One quota's queue. There is no background task: whoever changes the state hands out the
+//! permits, and the first waiter in each lane keeps the timer.
+
+mod permit;
+mod state;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use paceline_core::{Learned, Quota, Route, Settings};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::builder::Config;
+use crate::{Priority, Profile, QuotaStatus, Reason};
+pub(crate) use permit::{Permit, Slot};
+use state::State;
+
+pub(crate) struct Gate {
+    /// A one-way hash of what the quota belongs to.
+    pub(crate) id: String,
+    pub(crate) profile: Profile,
+    name: String,
+    started: Instant,
+    state: Mutex<State>,
+    next_place: AtomicU64,
+    stopped: Notify,
+    warned_of_hint: AtomicBool,
+}
+
+/// A request's claim to a permit.
+#[derive(Clone, Copy)]
+pub(crate) struct Want {
+    pub(crate) route: Route,
+    pub(crate) cost: Option<f64>,
+    pub(crate) priority: Priority,
+    /// A retry keeps its place, so that it is not overtaken for ever.
+    pub(crate) place: u64,
+    /// On the gate's clock.
+    pub(crate) deadline: Option<Duration>,
+}
+
+/// Why no permit is coming.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Denial {
+    /// The wait is known to be this long, which is too long.
+    TooLong(Reason, Duration),
+    /// The deadline passed in the queue.
+    Late,
+    /// The API has been failing for this long.
+    Down(Duration),
+    /// The address has never answered.
+    Unreachable,
+    Never {
+        cost: f64,
+        limit: f64,
+    },
+    Stopped,
+}
+
+/// Takes a waiter out of the queue if its future is dropped.
+struct Queued<'a>(&'a Gate, Option<Want>);
+
+impl Gate {
+    pub(crate) fn new(
+        (id, name): (String, String),
+        profile: Profile,
+        config: &Config,
+        learned: Option<Learned>,
+    ) -> Self {
+        let mut settings: Settings = config.settings.clone();
+        settings.limits.extend(profile.limits());
+        let stated = profile.concurrency().map_or(usize::MAX, |most| most as usize);
+        let mut quota = Quota::new(crate::driver::random_seed());
+        learned.into_iter().for_each(|learned| quota.recall(Duration::ZERO, learned));
+        let state = State::new(quota, settings, config.concurrency.min(stated), config.max_wait());
+        Self {
+            id,
+            profile,
+            name,
+            started: Instant::now(),
+            state: Mutex::new(state),
+            next_place: AtomicU64::new(0),
+            stopped: Notify::new(),
+            warned_of_hint: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub(crate) fn instant(&self, time: Duration) -> Instant {
+        self.started + time
+    }
+
+    pub(crate) fn take_place(&self) -> u64 {
+        self.next_place.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Waits for a permit, holding no thread and no connection.
+    pub(crate) async fn acquire(self: &Arc<Self>, want: Want) -> Result<Permit, Denial> {
+        let signal = {
+            let mut state = self.state.lock();
+            let now = self.now();
+            match state.try_at_once(now, &want) {
+                Some(answer) => return answer.map(|ticket| Permit::new(self, ticket, now)),
+                None => state.enqueue(now, want),
+            }
+        };
+        let mut queued = Queued(self, Some(want));
+        loop {
+            let wake_at = {
+                let mut state = self.state.lock();
+                let now = self.now();
+                match state.poll(now, &want) {
+                    Ok(answer) => {
+                        queued.1 = None;
+                        return answer.map(|ticket| Permit::new(self, ticket, now));
+                    }
+                    Err(wake_at) => wake_at,
+                }
+            };
+            match wake_at {
+                // Boxed, so that only waiters with a timer pay for one.
+                Some(at) => drop(
+                    Box::pin(tokio::time::timeout_at(self.instant(at), signal.notified())).await,
+                ),
+                None => signal.notified().await,
+            }
+        }
+    }
+
+    /// Sleeps, unless the pacer is stopped first.
+    pub(crate) async fn sleep(&self, wait: Duration) {
+        let stopped = self.stopped.notified();
+        if !self.state.lock().is_stopped {
+            let _ = tokio::time::timeout(wait, stopped).await;
+        }
+    }
+
+    /// Whether this is the first unreadable hint on this quota.
+    pub(crate) fn first_bad_hint(&self) -> bool {
+        !self.warned_of_hint.swap(true, Ordering::Relaxed)
+    }
+
+    pub(crate) fn stop(&self) {
+        self.change(|state, _| state.is_stopped = true);
+        self.stopped.notify_waiters();
+    }
+
+    pub(crate) fn clear_pause(&self) {
+        self.change(|state, _| state.quota.clear_pause());
+    }
+
+    pub(crate) fn learned(&self) -> Option<Learned> {
+        self.state.lock().quota.learned()
+    }
+
+    /// Orders quotas for dropping: a paused one goes last, and otherwise the least lately used first.
+    pub(crate) fn worth_keeping(&self) -> (bool, Instant) {
+        let state = self.state.lock();
+        (state.quota.status(self.now()).pause.is_some(), self.instant(state.last_granted))
+    }
+
+    pub(crate) fn status(&self) -> QuotaStatus {
+        self.state.lock().status(self.now(), &self.name)
+    }
+
+    /// Applies a change, then hands out whatever permits it has freed.
+    fn change<T>(&self, change: impl FnOnce(&mut State, Duration) -> T) -> T {
+        let mut state = self.state.lock();
+        let now = self.now();
+        let result = change(&mut state, now);
+        state.dispatch(now);
+        result
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        if let Some(want) = self.1 {
+            self.0.change(|state, now| state.withdraw(now, &want));
+        }
+    }
+}

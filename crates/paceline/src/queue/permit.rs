@@ -1,0 +1,67 @@
+//! Permission for one attempt. However it is dropped, the quota hears of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_core::{Outcome, Ticket, Verdict};
+
+use super::Gate;
+
+pub(crate) struct Permit {
+    /// Both are present until the outcome is reported.
+    held: Option<(Arc<Gate>, Ticket)>,
+    pub(crate) granted: Duration,
+    has_left: bool,
+}
+
+/// One of the places that the concurrency ceiling allows, kept while a response streams.
+pub(crate) struct Slot(Arc<Gate>);
+
+/// The state of the quota after an outcome.
+pub(crate) struct Aftermath {
+    pub(crate) in_outage: bool,
+    pub(crate) slot: Option<Slot>,
+}
+
+impl Permit {
+    pub(super) fn new(gate: &Arc<Gate>, ticket: Ticket, granted: Duration) -> Self {
+        let held = Some((gate.clone(), ticket));
+        Self { held, granted, has_left: false }
+    }
+
+    /// From here on the server may have seen the request, even if the caller goes away.
+    pub(crate) fn depart(&mut self) {
+        self.has_left = true;
+    }
+
+    pub(crate) fn report(mut self, outcome: Outcome, keep_slot: bool) -> Aftermath {
+        self.settle(outcome, keep_slot)
+    }
+
+    fn settle(&mut self, outcome: Outcome, keep_slot: bool) -> Aftermath {
+        let Some((gate, ticket)) = self.held.take() else {
+            return Aftermath { in_outage: false, slot: None };
+        };
+        let in_outage = gate.change(|state, now| {
+            let is_refusal = matches!(outcome, Outcome::Answered(signal) if signal.verdict == Verdict::Throttled);
+            state.refusals += u64::from(is_refusal);
+            state.quota.on_outcome(now, ticket, outcome, &state.settings);
+            state.in_flight -= usize::from(!keep_slot);
+            state.quota.outage(now).is_some()
+        });
+        let slot = keep_slot.then(|| Slot(gate));
+        Aftermath { in_outage, slot }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.settle(if self.has_left { Outcome::Abandoned } else { Outcome::Unused }, false);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.change(|state, _| state.in_flight -= 1);
+    }
+}

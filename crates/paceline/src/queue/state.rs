@@ -1,0 +1,293 @@
+//! Who waits for a quota, and who goes next.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_core::{Claim, Decision, Demand, Outcome, Quota, Route, Settings, Ticket, Wait};
+use tokio::sync::Notify;
+
+use super::{Denial, Want};
+use crate::{Priority, QuotaStatus, Reason};
+
+/// After this many permits in a row to higher priorities, a lower one gets one.
+const LOWER_TURN: u32 = 7;
+/// A wait must grow by this much before every waiter's deadline is checked against it again.
+const RECHECK: Duration = Duration::from_millis(500);
+
+pub(super) struct State {
+    pub(super) quota: Quota,
+    pub(super) settings: Settings,
+    pub(super) in_flight: usize,
+    pub(super) is_stopped: bool,
+    pub(super) refusals: u64,
+    pub(super) last_granted: Duration,
+    concurrency: usize,
+    max_wait: Duration,
+    lanes: BTreeMap<(Priority, Route), Lane>,
+    /// Answers that their waiters have yet to collect, by place.
+    answers: HashMap<u64, Result<Ticket, Denial>>,
+    passed_over: u32,
+}
+
+/// Requests on one route at one priority, served strictly in order.
+#[derive(Default)]
+struct Lane {
+    waiters: BTreeMap<u64, Waiter>,
+    /// What holds the first of them, and which one was told.
+    wait: Option<(Wait, u64)>,
+    /// The end of the wait that all of them were last checked against.
+    checked: Duration,
+}
+
+struct Waiter {
+    want: Want,
+    signal: Arc<Notify>,
+}
+
+impl State {
+    pub(super) fn new(
+        quota: Quota,
+        settings: Settings,
+        concurrency: usize,
+        max_wait: Duration,
+    ) -> Self {
+        Self {
+            quota,
+            settings,
+            in_flight: 0,
+            is_stopped: false,
+            refusals: 0,
+            last_granted: Duration::ZERO,
+            concurrency,
+            max_wait,
+            lanes: BTreeMap::new(),
+            answers: HashMap::new(),
+            passed_over: 0,
+        }
+    }
+
+    /// The way through when nobody waits.
+    pub(super) fn try_at_once(
+        &mut self,
+        now: Duration,
+        want: &Want,
+    ) -> Option<Result<Ticket, Denial>> {
+        let is_clear = self.lanes.is_empty() && self.in_flight < self.concurrency;
+        is_clear.then(|| self.decide(now, want, 0, &[]).ok())?
+    }
+
+    pub(super) fn enqueue(&mut self, now: Duration, want: Want) -> Arc<Notify> {
+        let signal = Arc::new(Notify::new());
+        let lane = self.lanes.entry((want.priority, want.route)).or_default();
+        let hopeless = lane.wait.and_then(|(wait, _)| too_long(now, &wait, &want, self.max_wait));
+        if let Some(denial) = hopeless {
+            self.answers.insert(want.place, Err(denial));
+            return signal;
+        }
+        lane.waiters.insert(want.place, Waiter { want, signal: signal.clone() });
+        if lane.waiters.keys().next() == Some(&want.place) {
+            self.dispatch(now);
+        }
+        signal
+    }
+
+    /// A waiter's answer, or else when it must look again.
+    pub(super) fn poll(
+        &mut self,
+        now: Duration,
+        want: &Want,
+    ) -> Result<Result<Ticket, Denial>, Option<Duration>> {
+        if self.timer(want).is_some_and(|at| at <= now) {
+            self.dispatch(now);
+        }
+        if let Some(answer) = self.answers.remove(&want.place) {
+            return Ok(answer);
+        }
+        if want.deadline.is_some_and(|deadline| deadline <= now) {
+            let wait = self.lanes.get(&(want.priority, want.route)).and_then(|lane| lane.wait);
+            self.withdraw(now, want);
+            self.dispatch(now);
+            let left =
+                wait.and_then(|(wait, _)| Some((wait.reason, wait.until?.saturating_sub(now))));
+            return Ok(Err(
+                left.map_or(Denial::Late, |(reason, left)| Denial::TooLong(reason, left))
+            ));
+        }
+        Err(self.timer(want).into_iter().chain(want.deadline).min())
+    }
+
+    fn timer(&self, want: &Want) -> Option<Duration> {
+        let (wait, told) = self.lanes.get(&(want.priority, want.route))?.wait?;
+        wait.until.filter(|_| told == want.place)
+    }
+
+    pub(super) fn withdraw(&mut self, now: Duration, want: &Want) {
+        if let Some(Ok(ticket)) = self.answers.remove(&want.place) {
+            self.quota.on_outcome(now, ticket, Outcome::Unused, &self.settings);
+            self.in_flight -= 1;
+        }
+        let key = (want.priority, want.route);
+        if let Some(lane) = self.lanes.get_mut(&key) {
+            lane.waiters.remove(&want.place);
+            if lane.waiters.is_empty() {
+                self.lanes.remove(&key);
+            }
+        }
+    }
+
+    /// Answers every waiter that can be answered now.
+    pub(super) fn dispatch(&mut self, now: Duration) {
+        if self.lanes.is_empty() {
+            return;
+        }
+        let mut lanes = std::mem::take(&mut self.lanes);
+        let mut open: Vec<&mut Lane> = lanes.values_mut().collect();
+        let mut claims = Vec::new();
+        while let Some(index) = self.next_turn(&open) {
+            let lane = &mut *open[index];
+            let Some(want) = lane.waiters.values().next().map(|first| first.want) else {
+                break;
+            };
+            let is_full = self.in_flight >= self.concurrency && !self.is_stopped;
+            if is_full {
+                // A timer that has run out would wake its holder again and again.
+                open.iter_mut().for_each(|lane| lane.wait = None);
+                break;
+            }
+            match self.decide(now, &want, lane.waiters.len() - 1, &claims) {
+                Ok(answer) => {
+                    lane.wait = None;
+                    self.answer(lane, want.place, answer);
+                    let is_lower = |lane: &&mut Lane| lane.priority() > Some(want.priority);
+                    let passed_over = open.iter().any(is_lower);
+                    self.passed_over = if passed_over { self.passed_over + 1 } else { 0 };
+                }
+                Err(wait) => {
+                    if self.hold(now, lane, wait) {
+                        claims.push(wait.claim);
+                        open.swap_remove(index);
+                    }
+                }
+            }
+            open.retain(|lane| !lane.waiters.is_empty());
+        }
+        lanes.retain(|_, lane| !lane.waiters.is_empty());
+        self.lanes = lanes;
+    }
+
+    fn next_turn(&self, open: &[&mut Lane]) -> Option<usize> {
+        let firsts = open.iter().enumerate().filter_map(|(index, lane)| {
+            let want = lane.waiters.values().next()?.want;
+            let rank = want.priority as i8;
+            Some((if self.passed_over >= LOWER_TURN { -rank } else { rank }, want.place, index))
+        });
+        firsts.min().map(|(_, _, index)| index)
+    }
+
+    fn decide(
+        &mut self,
+        now: Duration,
+        want: &Want,
+        backlog: usize,
+        yields_to: &[Claim],
+    ) -> Result<Result<Ticket, Denial>, Wait> {
+        if self.is_stopped {
+            return Ok(Err(Denial::Stopped));
+        }
+        let demand = Demand {
+            route: want.route,
+            cost: want.cost,
+            deadline: want.deadline,
+            backlog,
+            yields_to,
+        };
+        match self.quota.request(now, &demand, &self.settings) {
+            Decision::Send(ticket) => {
+                (self.in_flight, self.last_granted) = (self.in_flight + 1, now);
+                Ok(Ok(ticket))
+            }
+            Decision::Never { cost, limit } => Ok(Err(Denial::Never { cost, limit })),
+            Decision::Wait(wait) if wait.reason == Reason::Outage && wait.certain => {
+                let (down, left) =
+                    (self.quota.outage(now).unwrap_or_default(), time_left(now, &wait));
+                match () {
+                    () if self.quota.is_unreachable() => Ok(Err(Denial::Unreachable)),
+                    () if left <= self.max_wait && down + left > self.max_wait => {
+                        Ok(Err(Denial::Down(down)))
+                    }
+                    () => Err(wait),
+                }
+            }
+            Decision::Wait(wait) => Err(wait),
+        }
+    }
+
+    /// Turns away those who cannot wait that long. Returns whether the first in line stays.
+    fn hold(&mut self, now: Duration, lane: &mut Lane, wait: Wait) -> bool {
+        let until = wait.until.filter(|_| wait.certain).unwrap_or_default();
+        let reach = if until > lane.checked + RECHECK { usize::MAX } else { 1 };
+        let first = lane.waiters.keys().next().copied();
+        let hopeless: Vec<_> = (lane.waiters.values().take(reach))
+            .filter_map(|it| Some((it.want.place, too_long(now, &wait, &it.want, self.max_wait)?)))
+            .collect();
+        lane.checked = if reach > 1 { until } else { lane.checked };
+        for (place, denial) in hopeless {
+            self.answer(lane, place, Err(denial));
+        }
+        let Some((place, waiter)) =
+            first.and_then(|place| Some((place, lane.waiters.get(&place)?)))
+        else {
+            lane.wait = None;
+            return false;
+        };
+        // A timer that is set too early merely finds that out when it fires.
+        let is_timed = |(old, told): (Wait, u64)| {
+            told == place && wait.until.is_none_or(|new| old.until.is_some_and(|old| old <= new))
+        };
+        if !lane.wait.is_some_and(is_timed) {
+            tracing::debug!(reason = %wait.reason, wait = ?time_left(now, &wait), "pacing");
+            waiter.signal.notify_one();
+        }
+        lane.wait = Some((wait, place));
+        true
+    }
+
+    fn answer(&mut self, lane: &mut Lane, place: u64, answer: Result<Ticket, Denial>) {
+        self.answers.insert(place, answer);
+        lane.waiters.remove(&place).inspect(|waiter| waiter.signal.notify_one());
+    }
+
+    pub(super) fn status(&self, now: Duration, name: &str) -> QuotaStatus {
+        let status = self.quota.status(now);
+        let waits = self.lanes.values().filter_map(|lane| lane.wait);
+        let soonest =
+            waits.map(|(wait, _)| wait).min_by_key(|wait| wait.until.unwrap_or(Duration::MAX));
+        let wait = soonest.map(|wait| (wait.reason, wait.until.map(|_| time_left(now, &wait))));
+        QuotaStatus {
+            name: name.into(),
+            limits: status.limits,
+            in_flight: self.in_flight,
+            waiting: self.lanes.values().map(|lane| lane.waiters.len()).sum(),
+            wait: wait.or(status.pause.map(|(reason, left)| (reason, Some(left)))),
+            refusals: self.refusals,
+        }
+    }
+}
+
+impl Lane {
+    fn priority(&self) -> Option<Priority> {
+        Some(self.waiters.values().next()?.want.priority)
+    }
+}
+
+fn time_left(now: Duration, wait: &Wait) -> Duration {
+    wait.until.unwrap_or_default().saturating_sub(now)
+}
+
+fn too_long(now: Duration, wait: &Wait, want: &Want, max_wait: Duration) -> Option<Denial> {
+    let until = wait.until.filter(|_| wait.certain)?;
+    let left = time_left(now, wait);
+    let is_late = want.deadline.is_some_and(|deadline| until >= deadline);
+    (is_late || left > max_wait).then_some(Denial::TooLong(wait.reason, left))
+}

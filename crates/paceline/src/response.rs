@@ -1,0 +1,192 @@
+//! Reads as much of a response as its meaning needs, and hands on the rest as it comes.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, StatusCode, header};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use paceline_core::MAX_SIGNAL_BODY;
+
+use crate::queue::Slot;
+use crate::{ApiError, BoxError, Verdict};
+
+/// A successful JSON body longer than this is a result, not an error in disguise.
+const LONGEST_DISGUISE: usize = 64 * 1024;
+/// How long a success of unknown length is watched before it is taken for a stream.
+const STREAM_PATIENCE: Duration = Duration::from_millis(20);
+
+/// How a call went. The layer and the middleware put it in each response's extensions.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// What the response means.
+    pub verdict: Verdict,
+    /// The API's own account of an error.
+    pub api: ApiError,
+    /// How many attempts were made.
+    pub attempts: usize,
+    /// The response is an error, and yet the write may have been carried out.
+    pub outcome_unknown: bool,
+}
+
+/// A response's body. Its request counts as in flight until it ends or is dropped.
+pub struct ResponseBody<B> {
+    /// What has been read already.
+    pub(crate) start: Bytes,
+    trailers: Option<HeaderMap>,
+    rest: Option<Pin<Box<B>>>,
+    pub(crate) slot: Option<Slot>,
+}
+
+/// How much of a body is read within the attempt, so that a break in it is retried.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    /// Only what may hold a refusal.
+    Enough,
+    /// All of it, up to this many bytes.
+    #[cfg_attr(not(feature = "client"), expect(dead_code))]
+    Whole(usize),
+}
+
+impl<B> ResponseBody<B>
+where
+    B: Body<Data = Bytes>,
+    B::Error: Into<BoxError>,
+{
+    pub(crate) async fn read(
+        (status, headers): (StatusCode, &HeaderMap),
+        mut body: Pin<Box<B>>,
+        reading: Reading,
+        timeout: Duration,
+    ) -> Result<Self, BoxError> {
+        let length = body.size_hint().exact();
+        let is_error = status.as_u16() >= 400;
+        let (most, is_stream) = match reading {
+            Reading::Whole(most) => (most, false),
+            Reading::Enough if is_error => (MAX_SIGNAL_BODY, false),
+            Reading::Enough if !is_json(headers) => (0, false),
+            Reading::Enough => (LONGEST_DISGUISE, length.is_none()),
+        };
+        let most =
+            if !is_error && length.is_some_and(|length| length > most as u64) { 0 } else { most };
+        let (mut first, mut more, mut trailers) = (Bytes::new(), BytesMut::new(), None);
+        let mut ended = body.is_end_stream();
+        let watch_until = is_stream.then(|| tokio::time::Instant::now() + STREAM_PATIENCE);
+        while !ended && first.len() + more.len() < most {
+            let frame = match watch_until {
+                Some(until) => match tokio::time::timeout_at(until, body.frame()).await {
+                    Ok(frame) => frame,
+                    Err(_) => break,
+                },
+                None => tokio::time::timeout(timeout, body.frame())
+                    .await
+                    .map_err(|_| silence(timeout))?,
+            };
+            match frame.transpose().map_err(Into::into)?.map(Frame::into_data) {
+                // Most bodies come in one piece, which is then never copied.
+                Some(Ok(data)) if first.is_empty() && more.is_empty() => first = data,
+                Some(Ok(data)) => {
+                    more.extend_from_slice(&std::mem::take(&mut first));
+                    more.extend_from_slice(&data);
+                }
+                Some(Err(frame)) => trailers = frame.into_trailers().ok(),
+                None => ended = true,
+            }
+            ended |= body.is_end_stream();
+        }
+        Ok(Self {
+            start: if more.is_empty() { first } else { more.freeze() },
+            trailers,
+            rest: (!ended).then_some(body),
+            slot: None,
+        })
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self { start: Bytes::new(), trailers: None, rest: None, slot: None }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.rest.is_none()
+    }
+}
+
+pub(crate) fn silence(timeout: Duration) -> BoxError {
+    format!("timed out after {timeout:?} of silence").into()
+}
+
+fn is_json(headers: &HeaderMap) -> bool {
+    let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let kind = value.and_then(|value| value.split(';').next()).unwrap_or_default().trim_end();
+    kind.ends_with("/json") || kind.ends_with("+json")
+}
+
+/// The start of a body with its content coding undone. One that is cut short yields what it can.
+pub(crate) fn decoded<'a>(headers: &HeaderMap, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+    let reader: Box<dyn Read> = match headers.get(header::CONTENT_ENCODING).map(|v| v.as_bytes()) {
+        Some(b"gzip" | b"x-gzip") => Box::new(flate2::read::GzDecoder::new(bytes)),
+        Some(b"deflate") => Box::new(flate2::read::ZlibDecoder::new(bytes)),
+        Some(b"br") => Box::new(brotli_decompressor::Decompressor::new(bytes, 4096)),
+        Some(b"zstd") => match ruzstd::decoding::StreamingDecoder::new(bytes) {
+            Ok(decoder) => Box::new(decoder),
+            Err(_) => Box::new(std::io::empty()),
+        },
+        _ => return Cow::Borrowed(bytes),
+    };
+    let mut plain = Vec::new();
+    let _ = reader.take(MAX_SIGNAL_BODY as u64).read_to_end(&mut plain);
+    Cow::Owned(plain)
+}
+
+impl<B> Body for ResponseBody<B>
+where
+    B: Body<Data = Bytes>,
+{
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        if !self.start.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start)))));
+        }
+        if let Some(trailers) = self.trailers.take() {
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        let frame = match &mut self.rest {
+            Some(rest) => ready!(rest.as_mut().poll_frame(cx)),
+            None => None,
+        };
+        if !matches!(frame, Some(Ok(_))) || self.is_end_stream() {
+            (self.rest, self.slot) = (None, None);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let is_drained = self.rest.as_ref().is_none_or(|rest| rest.is_end_stream());
+        self.start.is_empty() && self.trailers.is_none() && is_drained
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.size_hint());
+        match self.trailers {
+            // A stated length would leave no room for trailers in HTTP/1.1.
+            Some(_) => SizeHint::new(),
+            None => rest + SizeHint::with_exact(self.start.len() as u64),
+        }
+    }
+}
+
+impl<B> std::fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}
