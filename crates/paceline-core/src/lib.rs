@@ -19,8 +19,8 @@ mod signal;
 pub use backoff::Preset;
 pub use profile::{InvalidProfile, KeyPromise, Profile};
 pub use quota::{
-    Claim, Decision, Demand, Learned, LimitStatus, Limiter, Quota, Reason, Route, Status, Ticket,
-    Wait,
+    Claim, Decision, Demand, Impossible, Learned, LimitStatus, Limiter, Quota, Reason, Route,
+    Status, Ticket, Wait,
 };
 pub use retry::{Attempts, Next, Outcome, Repeat};
 pub use settings::{InvalidSetting, Limit, Reserve, Settings};

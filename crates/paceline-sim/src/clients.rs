@@ -54,7 +54,7 @@ impl Client for Paced {
                 Ok(())
             }
             Decision::Wait(wait) => Err(wait.until),
-            Decision::Never { .. } => unreachable!("no cost is stated"),
+            Decision::Never(_) => unreachable!("no cost is stated"),
         }
     }
 

@@ -77,13 +77,14 @@ impl Secrets {
         if value.len() < SHORTEST {
             return;
         }
-        let json = serde_json::Value::from(value).to_string();
-        let json = &json[1..json.len() - 1];
-        let escaped = utf8_percent_encode(value, UNRESERVED).to_string();
-        let decoded = percent_decode_str(value).decode_utf8_lossy();
-        for spelling in [value, json, &json.replace('/', "\\/"), &escaped, &decoded] {
-            if !self.0.iter().any(|known| known == spelling) {
-                self.0.push(spelling.to_owned());
+        for plain in [value, &percent_decode_str(value).decode_utf8_lossy()] {
+            let json = serde_json::Value::from(plain).to_string();
+            let json = &json[1..json.len() - 1];
+            let escaped = utf8_percent_encode(plain, UNRESERVED).to_string();
+            for spelling in [plain, json, &json.replace('/', "\\/"), &escaped] {
+                if spelling.len() >= SHORTEST && !self.0.iter().any(|known| known == spelling) {
+                    self.0.push(spelling.to_owned());
+                }
             }
         }
         // Longest first, so that no tail of a longer one is left showing.

@@ -42,7 +42,8 @@ impl Bucket {
             capacity: burst.max(1.0),
             burst: burst.max(1.0),
             hold: 0.0,
-            doubt: (2.0 / count).clamp(0.2, 0.5),
+            // A token or two out of a large store may be far below the rate.
+            doubt: if count <= 2.0 && burst >= 10.0 { 4.0 } else { (2.0 / count).clamp(0.2, 0.5) },
             age: 0.0,
             tokens: 0.0,
             counted_at: now,
@@ -50,6 +51,11 @@ impl Bucket {
         };
         bucket.hold = bucket.shortest_hold();
         bucket
+    }
+
+    /// For a rate that is known only to be safe.
+    pub(super) fn doubted(self) -> Self {
+        Self { doubt: self.doubt.max(0.5), hold: SHORTEST_HOLD_S.max(1.5 / self.rate()), ..self }
     }
 
     pub(super) fn without_bursts(self) -> Self {
@@ -101,17 +107,25 @@ impl Bucket {
         }
         if let Some(earlier) = earlier.filter(|_| ended.count >= 1.0) {
             let span = (refusal.sent - earlier.refusal.sent).max(1e-3);
-            let recent = (0..6).map(|halvings| span / 2f64.powi(halvings));
-            let recent =
-                recent.map(|span| (accepted.since(refusal.now - span) - self.capacity) / span);
+            // The store may have been full at any time, but then no more than it holds was used.
+            let lasted = refusal.now - ended.first_sent;
+            let recent = (0..12).map(|step| lasted * 0.7f64.powi(step)).filter_map(|span| {
+                let count = accepted.since(refusal.now - span);
+                (count >= 8.0).then_some((count - self.capacity) / span)
+            });
             let seen = recent.fold(ended.count / span, f64::max);
             // A window stops everything for a while, which drags the mean below a pace that held.
             let has_held = (is_dry || ended.refused >= 3) && self.age > self.hold / 2.0;
             let held = ((rate + self.pace()) / 2.0 * 0.97).min(1.3 * seen);
-            self.revise(if has_held { seen.max(held) } else { seen }, span);
+            let seen = if has_held { seen.max(held) } else { seen };
+            self.revise(seen, span);
         } else if self.age > 0.0 && ended.count >= 1.0 {
             // A remembered rate was too high, by an amount that only the next refusal can show.
             self.hold = self.shortest_hold();
+        }
+        if is_dry {
+            // Each probe costs a stop that no stored permits make up for.
+            self.hold = self.hold.max(10.0 * refusal.hint.unwrap_or(0.0).min(30.0));
         }
         (self.tokens, self.counted_at) = (0.0, refusal.now);
         (self.age, self.overflowed) = (0.0, false);
@@ -138,7 +152,7 @@ impl Bucket {
         if count < expected && self.overflowed {
             self.burst = (self.burst / 2.0).max(1.0);
         }
-        let is_thin = self.overflowed || count < 10.0;
+        let is_thin = self.overflowed || count < 4.0;
         self.count = if is_thin { count.max(0.7 * expected) } else { count };
         self.span = span;
         let is_near = (0.7..1.3).contains(&(self.rate() / rate));
@@ -146,6 +160,10 @@ impl Bucket {
         let hold =
             if is_near { (2.0 * self.hold).min(LONGEST_HOLD_S) } else { span.min(self.hold) };
         self.hold = self.shortest_hold().max(hold);
+        if self.rate() > 2.0 * rate {
+            // The old estimate was so low that the store overflowed, and this one may be low too.
+            *self = self.clone().doubted();
+        }
     }
 
     /// Starts again with a full bucket. If it is not, one refusal says so.

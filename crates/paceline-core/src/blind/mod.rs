@@ -18,6 +18,9 @@ use window::Window;
 const MEMORY_S: f64 = 7500.0;
 /// A run this much of the one before it means that the whole quota came back.
 const FULL_SHARE: f64 = 0.75;
+/// A limit on concurrency is found out afresh this often.
+const CONCURRENCY_HOLD_S: f64 = 300.0;
+const USUAL_WINDOWS: [f64; 5] = [2.0, 5.0, 10.0, 30.0, 60.0];
 /// This many bare 503s in a row, after successes, are a limiter's rather than a flaky server's.
 const BARE_503_RUN: u32 = 3;
 
@@ -33,7 +36,8 @@ pub(crate) struct Blind {
     pending: Option<Refusal>,
     /// How many refusals that burst has had.
     burst_refusals: u32,
-    concurrency: Option<usize>,
+    /// The most requests that may be in flight, and when that is next put to the test.
+    concurrency: Option<(usize, f64)>,
     deepest_accepted: usize,
     bare_503s: u32,
     refuses_with_503: bool,
@@ -58,7 +62,9 @@ pub(crate) struct Refusal {
     pub(crate) sent: f64,
     pub(crate) now: f64,
     pub(crate) hint: Option<f64>,
-    /// How many requests were in flight with the refused one.
+    /// When the pause that it caused ends, before jitter.
+    pub(crate) resumes: f64,
+    /// The refused request, and the earlier ones that outlasted it.
     pub(crate) depth: usize,
     /// It left after the last pause, so it is not part of that pause's burst.
     pub(crate) is_new: bool,
@@ -108,27 +114,42 @@ impl Blind {
     }
 
     pub(crate) fn concurrency(&self) -> Option<f64> {
-        self.concurrency.map(|most| most as f64)
+        self.concurrency.map(|(most, _)| most as f64)
     }
 
     /// Brings the estimate up to date. Returns whether the next request is a test, to go alone.
     pub(crate) fn prepare(&mut self, now: f64) -> bool {
         self.accepted.settle(now);
+        let is_due = self.concurrency.take_if(|(_, until)| now > *until).is_some();
         if let Some(refusal) = self.pending.take() {
             self.weigh(refusal);
         }
         match &mut self.shape {
             Some(Shape::Window(window)) => window.begin_trial(&self.accepted, now),
             Some(Shape::Bucket(_)) => false,
-            None => self.earlier.is_some_and(|earlier| earlier.count == self.run.count),
+            None => is_due || self.earlier.is_some_and(|earlier| earlier.count == self.run.count),
         }
     }
 
     pub(crate) fn earliest(&self, now: f64) -> Option<f64> {
-        match self.shape.as_ref().filter(|_| self.pending.is_none())? {
-            Shape::Window(window) => Some(window.earliest(&self.accepted)),
-            Shape::Bucket(bucket) => Some(bucket.earliest(now)),
+        match &self.shape {
+            _ if self.pending.is_some() => None,
+            Some(Shape::Window(window)) => Some(window.earliest(&self.accepted)),
+            Some(Shape::Bucket(bucket)) => Some(bucket.earliest(now)),
+            None => self.likely_refill(),
         }
+    }
+
+    /// When a burst was accepted and nothing since, with no hint, the next probe is put off until
+    /// a window of a usual length would end. Doubling alone would overshoot that by up to as much.
+    fn likely_refill(&self) -> Option<f64> {
+        let ended = self.earlier.filter(|ended| ended.count >= 5.0 && self.run.count < 1.0)?;
+        let last = ended.last_refusal;
+        let is_dry = last.hint.is_none() && last.sent > ended.refusal.sent;
+        // A little later, by when a sliding counter has given back a permit or two.
+        let stretch = 1.0 + (2.0 / ended.count).min(0.1);
+        let mut ends = USUAL_WINDOWS.into_iter().map(|span| ended.first_answered + span * stretch);
+        ends.find(|end| is_dry && *end >= last.resumes)
     }
 
     pub(crate) fn on_send(&mut self, id: u64, now: f64) {
@@ -152,8 +173,11 @@ impl Blind {
         }
     }
 
-    pub(crate) fn on_accepted(&mut self, depth: usize) {
-        self.deepest_accepted = self.deepest_accepted.max(depth);
+    /// `depth` counts the requests that were surely at the server with this one: at most `most`.
+    pub(crate) fn on_accepted(&mut self, most: usize, depth: impl FnOnce() -> usize) {
+        if most > self.deepest_accepted {
+            self.deepest_accepted = self.deepest_accepted.max(depth());
+        }
     }
 
     /// Takes note of whether a response was a bare 503, and says if that is a refusal.
@@ -188,11 +212,11 @@ impl Blind {
             last_refusal: refusal,
         };
         if self.is_about_concurrency(&ended) {
-            self.concurrency = Some(refusal.depth - 1);
+            self.concurrency = Some((refusal.depth - 1, refusal.now + CONCURRENCY_HOLD_S));
             (self.shape, self.earlier) = (None, None);
             return;
         }
-        self.concurrency.take_if(|most| refusal.depth <= *most && run.count >= 1.0);
+        self.concurrency.take_if(|(most, _)| refusal.depth <= *most && run.count >= 1.0);
         let earlier = self.earlier;
         self.shape = match (self.shape.take(), &earlier) {
             (Some(Shape::Window(window)), _) => Some(window.on_refusal(&ended, &self.accepted)),
@@ -272,7 +296,9 @@ fn first_shape(earlier: &Ended, ended: &Ended) -> Option<Shape> {
         Shape::Window(Window::between(earlier, ended))
     } else {
         let (count, span) = best_evidence(earlier, ended);
-        Shape::Bucket(Bucket::new(count, span, earlier.count, ended.refusal.now))
+        let bucket = Bucket::new(count, span, earlier.count, ended.refusal.now);
+        let was_dry = earlier.last_refusal.sent > earlier.refusal.sent;
+        Shape::Bucket(if was_dry { bucket.doubted() } else { bucket })
     })
 }
 

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::bucket::Bucket;
 use super::{Ended, Shape};
 use crate::Limiter;
-use crate::ledger::round_span_above;
+use crate::ledger::{ROUND_SPANS, round_span_above};
 use crate::quota::arrivals::Arrivals;
 
 /// A failed trial costs about a second, so a settled estimate is first tried after this long.
-const FIRST_HOLD_S: f64 = 60.0;
+const FIRST_HOLD_S: f64 = 30.0;
 const HOLD_GROWTH: f64 = 3.0;
 const LONGEST_HOLD_S: f64 = 900.0;
 /// Below a second, spans are narrowed down until the bounds are this close.
@@ -29,6 +29,10 @@ pub(super) struct Window {
     next_trial: f64,
     trial: Option<Trial>,
     surprises: u32,
+    /// The hint that the estimate was made from.
+    hint: Option<f64>,
+    /// That hint is the length of a lock-out, and says nothing about the window.
+    locks: bool,
     /// When we began to send without a long stop.
     busy_since: f64,
 }
@@ -45,7 +49,11 @@ impl Window {
     pub(super) fn between(earlier: &Ended, ended: &Ended) -> Self {
         let floor = floor_of(earlier).max(floor_of(ended));
         let came_back_in = ended.first_answered - earlier.first_sent;
-        let span = span_above(floor, ended.refusal.hint.is_some());
+        let hint = ended.refusal.hint;
+        let least = span_above(floor, hint.is_some());
+        let was_enough =
+            ROUND_SPANS.into_iter().rfind(|span| *span <= came_back_in && hint.is_none());
+        let span = was_enough.map_or(least, |span| span.max(least));
         let mut window = Self {
             count: ended.count,
             span: if came_back_in < 0.9 { came_back_in } else { span },
@@ -55,6 +63,8 @@ impl Window {
             next_trial: 0.0,
             trial: None,
             surprises: 0,
+            hint,
+            locks: false,
             busy_since: earlier.first_answered,
         };
         window.plan_trial(ended.refusal.now);
@@ -65,15 +75,27 @@ impl Window {
         self.trial.is_some()
     }
 
-    /// A span of a second or less may only be a rounded hint, so it is tried again at once.
-    fn is_loose(&self) -> bool {
+    /// A shorter span that nothing has ruled out, to be tried at once.
+    fn untried(&self) -> Option<f64> {
+        if self.span > 1.0 {
+            let mut spans =
+                ROUND_SPANS.into_iter().filter(|span| self.floor < *span && *span < self.span);
+            return spans.nth(spans.clone().count() / 2);
+        }
+        // A second is what any shorter hint is rounded up to, but also the commonest window.
         let tried = if self.span == 1.0 { 0.2 } else { self.span / CLOSE_ENOUGH };
-        self.span <= 1.0 && self.floor < tried
+        let halfway = (self.floor > self.span / 4.0).then_some((self.floor + self.span) / 2.0);
+        (self.floor < tried).then(|| halfway.unwrap_or(self.much_shorter()))
+    }
+
+    /// Short enough to cost little if it fails, and long enough for a bucket to show a token.
+    fn much_shorter(&self) -> f64 {
+        self.span / if self.count >= 8.0 { 4.0 } else { 2.0 }
     }
 
     fn plan_trial(&mut self, now: f64) {
-        let hold = self.hold.max(3.0 * self.span);
-        self.next_trial = if self.is_loose() { now } else { now + hold };
+        let hold = self.hold.max(2.0 * self.span);
+        self.next_trial = if self.untried().is_some() { now } else { now + hold };
     }
 
     /// Begins a trial if one is due and the estimate is what holds requests back.
@@ -82,11 +104,7 @@ impl Window {
         if self.trial.is_some() || now < self.next_trial || self.inner(accepted, self.span) <= now {
             return false;
         }
-        let span = match self.is_loose() && self.floor > self.span / 4.0 {
-            true => (self.floor + self.span) / 2.0,
-            // Short enough to cost little, and long enough for a bucket to show a token.
-            false => self.span / if self.count >= 8.0 { 4.0 } else { 2.0 },
-        };
+        let span = self.untried().unwrap_or(self.much_shorter());
         self.trial = Some(Trial { span, extra: 0.0 });
         true
     }
@@ -109,19 +127,26 @@ impl Window {
         if trial.extra >= self.count {
             // It passed, so there may be more room still.
             self.span = trial.span;
-            self.floor = if self.floor < self.span { self.floor } else { 0.0 };
             (self.hold, self.trial) = (FIRST_HOLD_S, None);
-            self.plan_trial(now);
-            if self.floor == 0.0 {
-                self.next_trial = now;
+            if self.floor >= self.span {
+                (self.floor, self.locks) = (0.0, self.hint.is_some());
             }
+            self.plan_trial(now);
         } else if is_extra {
             trial.extra += 1.0;
         }
     }
 
     pub(super) fn on_refusal(mut self, ended: &Ended, accepted: &Arrivals) -> Shape {
-        let refusal = ended.refusal;
+        let mut ended = *ended;
+        let lock = self
+            .hint
+            .filter(|lock| self.locks && ended.refusal.hint.is_some_and(|hint| hint <= lock + 1.0));
+        if let Some(lock) = lock {
+            (ended.refusal.hint, ended.last_refusal.hint) = (None, None);
+            self.hold = self.hold.max(10.0 * lock);
+        }
+        let (ended, refusal) = (&ended, ended.refusal);
         let lasts = refusal.hint.unwrap_or(0.0);
         let since_busy = accepted.since(self.busy_since - 1e-3);
         let trial = self.trial.take().filter(|trial| trial.extra >= 1.0);
@@ -132,12 +157,16 @@ impl Window {
         } else if let Some(trial) = trial {
             let held = accepted.since(refusal.now - self.span);
             let extra = held - self.count;
-            if extra >= 1.0 && extra / trial.span > 0.8 * self.count / self.span {
-                return Shape::Bucket(Bucket::new(extra, trial.span, self.count, refusal.now));
+            // A few more is a limit that was raised. More than that came back bit by bit.
+            if extra >= 1.0 && extra / self.count > (0.8 * trial.span / self.span).min(0.2) {
+                let known = (self.count + 0.5, self.span);
+                let is_faster = (extra - 0.5) / trial.span > self.count / self.span;
+                let (count, span) = if is_faster { (extra, trial.span) } else { known };
+                return Shape::Bucket(Bucket::new(count, span, self.count, refusal.now).doubted());
             }
             self.count = self.count.max(held);
             self.floor = self.floor.max(trial.span);
-            if !self.is_loose() {
+            if self.untried().is_none() {
                 self.hold = (self.hold * HOLD_GROWTH).min(LONGEST_HOLD_S);
             }
             self.surprises = 0;
@@ -163,9 +192,13 @@ impl Window {
         let oldest = accepted.ledger.holds_only(self.count - 1.0).filter(|at| at.is_finite());
         let floor = oldest.map(|oldest| ended.spent_until() - oldest);
         let span = floor.map(|floor| span_above(floor.max(self.span), refusal.hint.is_some()));
+        // Refused as soon as the wait was over, so the count cannot be what was wrong.
+        let opens_round = accepted.since(refusal.sent - self.span / 2.0) < 1.0;
         match floor.zip(span) {
-            Some((floor, span)) if self.count / span >= held / self.span => {
-                (self.floor, self.span) = (floor, span);
+            Some((floor, span)) if opens_round || self.count / span >= held / self.span => {
+                // With no hint, a longer stop is left to backoff: it may as well be an outage.
+                let most = if refusal.hint.is_some() { span } else { self.span.max(60.0) };
+                (self.floor, self.span) = (floor, span.min(most));
             }
             // A remembered count, in a window that an earlier run had begun to spend.
             None if held < self.count && accepted.ledger.total() <= held => {}

@@ -13,6 +13,8 @@ pub(super) struct Credit {
     issued: f64,
     /// Units whose requests have ended.
     finished: f64,
+    /// Requests that have not.
+    open: u32,
     /// Requests ended so far. It orders sends and answers without a clock.
     tick: u64,
     /// The answers that no answered request is known to follow, with `Remaining` rising.
@@ -42,8 +44,7 @@ pub(super) struct Supply {
 
 impl Credit {
     pub(super) fn in_flight(&self) -> f64 {
-        // Fractional costs leave rounding dust.
-        Some(self.sent - self.finished).filter(|units| *units > 1e-6).unwrap_or(0.0)
+        (self.sent - self.finished).max(0.0)
     }
 
     pub(super) fn value(&self) -> f64 {
@@ -56,6 +57,7 @@ impl Credit {
     pub(super) fn on_send(&mut self, cost: f64) -> Stamp {
         self.sent += cost;
         self.issued += cost;
+        self.open += 1;
         Stamp { cost, tick: self.tick, finished: self.finished, issued: self.issued }
     }
 
@@ -101,7 +103,9 @@ impl Credit {
 
     fn finish(&mut self, stamp: &Stamp) {
         self.tick += 1;
-        self.finished += stamp.cost;
+        self.open -= 1;
+        // Fractional costs would leave rounding dust in flight for ever.
+        self.finished = if self.open == 0 { self.sent } else { self.finished + stamp.cost };
     }
 }
 

@@ -85,7 +85,13 @@ impl Gauge {
         if let Some(hint) = answer.hint.filter(|_| answer.remaining < asked) {
             self.promise.on_hint(now + hint);
         }
+        if is_test && gained {
+            self.outsider.is_windowed = reading.found() >= 0.75 * self.size();
+        }
         let missing = self.outsider.missing(&reading, 0.5);
+        if let Some(units) = missing {
+            self.ledger.add(now, units, self.horizon());
+        }
         let reserve = answer.reserve.of(self.size());
         let surprised = answer.refused && answer.remaining < asked && !charge.on_promise;
         if !answer.estimated && (missing.is_some() || (surprised && charge.credit >= asked)) {
@@ -175,7 +181,8 @@ impl Gauge {
         let Reading { sent, received, .. } = *reading;
         let is_soon = previous.is_some_and(|last| sent - last.received < 2.0 * FAST_BUCKET_TEST_S);
         let filled_fast = is_soon && self.drip.is_untested() && self.period.guess() <= 1.0;
-        (reading.found() < self.size() || filled_fast)
+        (reading.found() + self.outsider.margin(received, self.period.guess()) < self.size()
+            || filled_fast)
             && !self.facts(clock).fits_log(self.period.guess(), reading.found(), sent, received)
     }
 

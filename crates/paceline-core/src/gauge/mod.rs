@@ -183,10 +183,14 @@ impl Gauge {
             return None;
         }
         let read_at = self.last.map_or(self.last_sent, |last| last.received);
-        let short = (ask.cost + held.reserve + held.margin - credit).max(1.0);
+        let short = (ask.cost + held.reserve - credit).max(1.0);
         let mut due = self.promise.due().unwrap_or(read_at + self.period.safe());
-        if let Some(rate) = self.drip.known().filter(|_| short > 1.0) {
+        if let Some(rate) = self.drip.known().filter(|_| short > 1.0 && !self.outsider.is_windowed)
+        {
             due = due.max(read_at + (short / rate).min(period.max(LONGEST_HOLD_S)));
+        }
+        if let Some(rate) = self.drip.proven().filter(|_| short > 1.0) {
+            due = due.min(read_at + 1.05 * (short + held.margin) / rate);
         }
         let is_trusted = self.trust(Model::Counter) > 0.0;
         // Short windows fit a counter by chance, so there the fit alone is not enough.
@@ -227,7 +231,8 @@ impl Gauge {
         let size = self.size();
         let mut margin = self.outsider.margin(ask.now, self.period.guess());
         if ask.estimated {
-            margin += (2.0 * ask.cost).max(0.05 * size).min(size / 4.0);
+            // What is in flight may cost twice its estimate, and this request three times.
+            margin += self.credit.in_flight() + (2.0 * ask.cost).min(size / 4.0);
         }
         // Whatever is held back, a full quota must take the request.
         let reserve = ask.reserve.of(size).min(size - ask.cost).max(0.0);
@@ -265,7 +270,8 @@ impl Gauge {
 
     fn trust(&self, model: Model) -> f64 {
         let believable = match model {
-            Model::Log if self.period.is_searching() || self.period.may_be_short() => false,
+            // With no Reset, a guess that is too short passes whenever it spans a window's end.
+            Model::Log if !self.period.is_told() || self.period.may_be_short() => false,
             Model::Log => !self.fades && self.fade.is_none(),
             Model::Drip => self.drip.proven().is_some(),
             Model::Aligned => !self.fades && self.is_plausible(model),

@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::reading::Reading;
 
 /// The margin halves in this many periods without a sign of the other spender.
-const HALF_LIFE_PERIODS: f64 = 20.0;
+const HALF_LIFE_PERIODS: f64 = 10.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Outsider {
     margin: f64,
     seen_at: f64,
+    /// The quota comes back all at once, so the margin must last the other spender a whole window.
+    pub(super) is_windowed: bool,
     /// Later readings are compared with this one.
     mark: Option<Reading>,
 }
@@ -42,7 +44,9 @@ impl Outsider {
             true => (margin + missing) * 1.5 + 2.0,
             false => missing + 2.0 * missing.sqrt() + 1.0,
         };
-        self.margin = margin.max(needed).min((size / 2.0).floor()) + 0.99;
+        // Where it trickles back, so does the other's share, and only chance must be covered.
+        let most = if self.is_windowed { 0.4 * size } else { size.sqrt().min(0.25 * size) };
+        self.margin = margin.max(needed).min(most.floor()) + 0.99;
         self.seen_at = now;
     }
 }

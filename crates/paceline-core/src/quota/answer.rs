@@ -53,7 +53,10 @@ impl Quota {
         }
         for (gauge, charge) in flight.charges {
             if let Some(class) = self.gauges.get_mut(&gauge) {
-                class.gauge.on_silence(charge, now, left);
+                // A route that has just been found not to draw on the gauge took nothing from it.
+                let is_linked =
+                    self.lanes[&flight.route].links.iter().any(|link| link.gauge == gauge);
+                class.gauge.on_silence(charge, now, left && is_linked);
             }
         }
     }
@@ -103,7 +106,9 @@ impl Quota {
             }
         }
         self.ramp.on_success(flight.sent, now);
-        self.blind.on_accepted(flight.depth);
+        let midway = (flight.sent + now) / 2.0;
+        let alongside = || self.flights.values().take_while(|other| other.sent <= midway).count();
+        self.blind.on_accepted(self.flights.len() + 1, || alongside() + 1);
     }
 
     fn on_refusal(&mut self, flight: &Flight, signal: &Signal, setback: Setback, spent: Vec<u32>) {
@@ -127,7 +132,8 @@ impl Quota {
                 sent: flight.sent,
                 now,
                 hint: signal.wait.map(|wait| wait.as_secs_f64()).filter(|hint| *hint > 0.0),
-                depth: flight.depth,
+                resumes: self.pause.least(),
+                depth: self.flights.range(..id).count() + 1,
                 is_new,
             });
             if !self.blind.is_spacing() {

@@ -31,12 +31,16 @@ pub enum Decision {
     /// Ask again later, or as soon as any request ends.
     Wait(Wait),
     /// It costs more than the whole limit.
-    Never {
-        /// The cost that was stated.
-        cost: f64,
-        /// The limit that it exceeds.
-        limit: f64,
-    },
+    Never(Impossible),
+}
+
+/// A request that no wait can make fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Impossible {
+    /// The cost that was stated.
+    pub cost: f64,
+    /// The limit that it exceeds.
+    pub limit: f64,
 }
 
 /// Permission for one attempt.

@@ -8,9 +8,9 @@ use crate::QuotaReport;
 use crate::gauge::Gauge;
 
 /// Routes beyond this many are known by their first segment alone.
-const MOST_DETAILED_LANES: usize = 64;
-/// Beyond this many, idle routes are forgotten.
-const MOST_LANES: usize = 256;
+const MOST_DETAILED_LANES: usize = 32;
+/// Routes beyond this many all share one lane.
+const MOST_LANES: usize = 96;
 /// A route draws on no more gauges than this, whatever the server reports.
 const MOST_LINKS: usize = 16;
 /// A gauge that this many routes share is taken to cover the others too.
@@ -24,11 +24,13 @@ impl Quota {
         if self.lanes.contains_key(&route) {
             return route;
         }
-        let is_crowded = self.lanes.len() >= MOST_DETAILED_LANES;
-        let route = if is_crowded { route.without_member() } else { route };
-        if self.lanes.contains_key(&route) {
-            return route;
-        }
+        let route = match self.lanes.len() {
+            ..MOST_DETAILED_LANES => route,
+            _ if self.lanes.contains_key(&route.without_member()) => return route.without_member(),
+            MOST_DETAILED_LANES..MOST_LANES => route.without_member(),
+            _ if self.lanes.contains_key(&Route::default()) => return Route::default(),
+            _ => Route::default(),
+        };
         let known = self.lanes.iter().filter(|(_, lane)| lane.confirmed);
         let kin = known.max_by(|(a, a_lane), (b, b_lane)| {
             let closeness = |other: &Route| other.family == route.family;
@@ -39,25 +41,20 @@ impl Quota {
             last_sent: now,
             ..Lane::default()
         };
-        if self.lanes.len() >= MOST_LANES {
-            let idle = self.lanes.iter().filter(|(_, lane)| lane.in_flight == 0);
-            let oldest = idle.min_by(|a, b| a.1.last_sent.total_cmp(&b.1.last_sent));
-            oldest.map(|(route, _)| *route).map(|route| self.lanes.remove(&route));
-        }
         self.lanes.insert(route, lane);
-        self.drop_unlinked_gauges();
         route
     }
 
     /// Whether a route that has not been tried should go ahead although a borrowed gauge is spent.
-    pub(super) fn may_be_separate(&self, link: &Link, ready: Option<f64>, now: f64) -> bool {
+    pub(super) fn may_be_separate(&self, link: &Link, wait: Option<f64>, is_claimed: bool) -> bool {
         let shares =
             |lane: &&Lane| lane.confirmed && lane.links.iter().any(|l| l.gauge == link.gauge);
-        let is_long = ready.is_some_and(|ready| ready - now > WORTH_SCOUTING_S);
+        let is_long = wait.is_some_and(|wait| wait > WORTH_SCOUTING_S);
         let gauge = &self.gauges[&link.gauge].gauge;
         let has_permit = gauge.credit() >= 1.0;
         let is_busy = self.lanes.values().any(|lane| !lane.confirmed && lane.in_flight > 0);
-        (is_long || (!gauge.name.is_empty() && !has_permit && ready.is_some()))
+        let is_named = !gauge.name.is_empty() && wait.is_some_and(|wait| wait > 0.0);
+        (is_long || is_named || (is_claimed && has_permit))
             && !is_busy
             && self.lanes.values().filter(shares).count() < SHARED_BY
     }

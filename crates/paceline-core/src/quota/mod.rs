@@ -23,7 +23,7 @@ pub use crate::blind::Learned;
 use crate::gauge::{Ask, Charge, Gauge, ServerClock};
 use arrivals::Arrivals;
 use decision::Scope;
-pub use decision::{Claim, Decision, Demand, Reason, Ticket, Wait};
+pub use decision::{Claim, Decision, Demand, Impossible, Reason, Ticket, Wait};
 use outage::Outage;
 use pause::{Hold, Pause};
 use ramp::Ramp;
@@ -89,8 +89,7 @@ struct Flight {
     route: Route,
     sent: f64,
     cost: Option<f64>,
-    /// How many were in flight with it as it left.
-    depth: usize,
+
     charges: Vec<(u32, Charge)>,
 }
 
@@ -124,7 +123,7 @@ impl Quota {
         let now = now.as_secs_f64();
         let route = self.open_lane(demand.route, now);
         if let Some(never) = self.impossible(route, demand, settings) {
-            return never;
+            return Decision::Never(never);
         }
         let mut longest = Longest { now, found: None };
         self.wait_for_pauses(route, demand, &mut longest);
@@ -141,6 +140,18 @@ impl Quota {
             Some((_, wait)) => Decision::Wait(wait),
             None => Decision::Send(self.launch(now, route, demand, settings)),
         }
+    }
+
+    /// For a request that is about to be queued: the route to queue it on, which is coarser than its
+    /// own once there are many, unless it can never be sent.
+    pub fn screen(
+        &mut self,
+        now: Duration,
+        demand: &Demand,
+        settings: &Settings,
+    ) -> Result<Route, Impossible> {
+        let route = self.open_lane(demand.route, now.as_secs_f64());
+        self.impossible(route, demand, settings).map_or(Ok(route), Err)
     }
 
     /// Ends every pause and forgets what the server reported, as when a plan has been raised.
@@ -162,14 +173,14 @@ impl Quota {
         self.blind.recall(now.as_secs_f64(), learned);
     }
 
-    fn impossible(&self, route: Route, demand: &Demand, settings: &Settings) -> Option<Decision> {
+    fn impossible(&self, route: Route, demand: &Demand, settings: &Settings) -> Option<Impossible> {
         let cost = demand.cost?;
         let lane = &self.lanes[&route];
         let charged = lane.links.iter().filter(|link| lane.confirmed && lane.takes_cost(link));
         let reported = charged.filter_map(|link| self.gauges[&link.gauge].gauge.limit);
         let stated = settings.limits.iter().filter(|limit| limit.counts_cost);
         let limit = reported.chain(stated.map(|limit| limit.count)).find(|limit| cost > *limit)?;
-        Some(Decision::Never { cost, limit })
+        Some(Impossible { cost, limit })
     }
 
     fn wait_for_pauses(&self, route: Route, demand: &Demand, longest: &mut Longest) {
@@ -213,7 +224,9 @@ impl Quota {
             let scope = Scope::Gauge(link.gauge);
             let ask = self.ask(longest.now, lane, link, demand, settings);
             let at = self.gauges[&link.gauge].gauge.earliest(&ask);
-            if lane.confirmed || !self.may_be_separate(link, at, longest.now) {
+            if lane.confirmed
+                || !self.may_be_separate(link, at.map(|at| at - longest.now), claimed(scope))
+            {
                 let at = at.filter(|at| *at > longest.now || !claimed(scope));
                 longest.offer(at, self.flights.is_empty(), Reason::Spent, scope);
             }
@@ -272,8 +285,7 @@ impl Quota {
         let lane = self.lanes.entry(route).or_default();
         lane.in_flight += 1;
         lane.last_sent = now;
-        let flight =
-            Flight { route, sent: now, cost: demand.cost, depth: self.flights.len() + 1, charges };
+        let flight = Flight { route, sent: now, cost: demand.cost, charges };
         self.flights.insert(id, flight);
         Ticket(id)
     }

@@ -41,6 +41,10 @@ impl Pause {
         self.streak
     }
 
+    pub(super) fn least(&self) -> f64 {
+        self.least
+    }
+
     pub(super) fn until(&self, now: f64) -> Option<f64> {
         Some(self.until).filter(|until| *until > now)
     }

@@ -101,13 +101,13 @@ impl Gate {
     }
 
     /// Waits for a permit, holding no thread and no connection.
-    pub(crate) async fn acquire(self: &Arc<Self>, want: Want) -> Result<Permit, Denial> {
+    pub(crate) async fn acquire(self: &Arc<Self>, mut want: Want) -> Result<Permit, Denial> {
         let signal = {
             let mut state = self.state.lock();
             let now = self.now();
             match state.try_at_once(now, &want) {
                 Some(answer) => return answer.map(|ticket| Permit::new(self, ticket, now)),
-                None => state.enqueue(now, want),
+                None => state.enqueue(now, &mut want),
             }
         };
         let mut queued = Queued(self, Some(want));

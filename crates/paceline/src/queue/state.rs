@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::{Claim, Decision, Demand, Outcome, Quota, Route, Settings, Ticket, Wait};
+use paceline_core::{
+    Claim, Decision, Demand, Impossible, Outcome, Quota, Route, Settings, Ticket, Wait,
+};
 use tokio::sync::Notify;
 
 use super::{Denial, Want};
@@ -77,8 +79,17 @@ impl State {
         is_clear.then(|| self.decide(now, want, 0, &[]).ok())?
     }
 
-    pub(super) fn enqueue(&mut self, now: Duration, want: Want) -> Arc<Notify> {
+    pub(super) fn enqueue(&mut self, now: Duration, want: &mut Want) -> Arc<Notify> {
         let signal = Arc::new(Notify::new());
+        let demand = Demand { route: want.route, cost: want.cost, ..Demand::default() };
+        match self.quota.screen(now, &demand, &self.settings) {
+            Ok(route) => want.route = route,
+            Err(Impossible { cost, limit }) => {
+                self.answers.insert(want.place, Err(Denial::Never { cost, limit }));
+                return signal;
+            }
+        }
+        let want = *want;
         let lane = self.lanes.entry((want.priority, want.route)).or_default();
         let hopeless = lane.wait.and_then(|(wait, _)| too_long(now, &wait, &want, self.max_wait));
         if let Some(denial) = hopeless {
@@ -207,7 +218,7 @@ impl State {
                 (self.in_flight, self.last_granted) = (self.in_flight + 1, now);
                 Ok(Ok(ticket))
             }
-            Decision::Never { cost, limit } => Ok(Err(Denial::Never { cost, limit })),
+            Decision::Never(Impossible { cost, limit }) => Ok(Err(Denial::Never { cost, limit })),
             Decision::Wait(wait) if wait.reason == Reason::Outage && wait.certain => {
                 let (down, left) =
                     (self.quota.outage(now).unwrap_or_default(), time_left(now, &wait));

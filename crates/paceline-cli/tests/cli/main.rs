@@ -1,0 +1,6 @@
+//! The real binary, against servers on loopback.
+
+mod explain;
+mod harness;
+mod sandbox;
+mod send;

@@ -1,0 +1,12 @@
+//! Ways in which other clients fail, each as a small case against a scripted server.
+//!
+//! Most run in virtual time through the tower layer. Those about sockets use the ready client.
+
+mod cancellation;
+mod classes;
+mod mock;
+mod reading;
+mod storms;
+#[cfg(feature = "client")]
+mod wire;
+mod writes;
