@@ -193,6 +193,9 @@ impl Profile {
         headers: &HeaderMap,
         body: &Body,
     ) -> Option<&Rule> {
+        if !body.is_error && !self.reads_body_of(status) {
+            return None;
+        }
         let mut rules = self.0.rule.iter().chain(&BUILT_IN[0].0.rule);
         rules.find(|rule| rule.matches(status, headers, body))
     }

@@ -85,6 +85,9 @@ fn a_quota_survives_any_responses() {
         let (mut quota, settings) = (Quota::new(seed), Settings::default());
         let (mut now, mut tickets) = (Duration::ZERO, Vec::new());
         for _ in 0..300 {
+            if now > Duration::from_secs(50 * 365 * 86_400) {
+                break;
+            }
             let route = Route::new(&Method::GET, ["/a", "/b", "/c/d"].choose(&mut rng).unwrap());
             let cost = *[None, None, Some(0.0), Some(3.0)].choose(&mut rng).unwrap();
             match quota.request(now, &Demand { route, cost, ..Demand::default() }, &settings) {

@@ -56,6 +56,17 @@ impl Secrets {
             "startkey",
             "start_key",
         ];
+        if matches!(
+            name,
+            "host"
+                | "accept"
+                | "accept-encoding"
+                | "content-type"
+                | "content-length"
+                | "user-agent"
+        ) {
+            return false;
+        }
         let name = match name.bytes().any(|b| b.is_ascii_uppercase()) {
             true => Cow::Owned(name.to_ascii_lowercase()),
             false => Cow::Borrowed(name),

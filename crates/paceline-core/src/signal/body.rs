@@ -2,8 +2,10 @@
 //!
 //! Only an error's envelope is searched. Records that merely mention a limit are never read.
 
+use std::sync::LazyLock;
+
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use memchr::memmem;
+use memchr::memmem::Finder;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -74,6 +76,10 @@ const ENVELOPE_KEYS: [&str; 11] = [
 ];
 const MOST_NODES: usize = 100;
 
+/// A successful body is parsed only if it holds one of these.
+static TELLTALES: LazyLock<[Finder; 3]> =
+    LazyLock::new(|| ["\"error", "\"throttleStatus", "\"usage"].map(Finder::new));
+
 #[derive(Default)]
 pub(crate) struct Body {
     pub(crate) json: Value,
@@ -99,14 +105,14 @@ impl Body {
         let failed = status.as_u16() >= 400;
         let ruled = profile.reads_body_of(status);
         let bytes = &bytes[..bytes.len().min(MAX_SIGNAL_BODY)];
-        let holds = |needle: &str| memmem::find(bytes, needle.as_bytes()).is_some();
+        let holds = |finder: &Finder| finder.find(bytes).is_some();
         let mut body = Self::default();
         if usage {
             let names = ["x-complexity", "x-request-cost", "x-ms-request-charge"];
             body.header_cost = names.iter().find_map(|name| count(text(headers, *name)?));
         }
-        let telling =
-            || holds("\"error") || holds("\"throttleStatus") || (usage && holds("\"usage"));
+        let [error, bucket, used] = &*TELLTALES;
+        let telling = || holds(error) || holds(bucket) || (usage && holds(used));
         if !(failed || ruled || telling()) {
             return body;
         }
@@ -242,7 +248,7 @@ impl Body {
                 ..QuotaReport::named("")
             });
         }
-        for node in envelope(&self.json).into_iter().filter(|_| self.is_error) {
+        for node in self.is_error.then(|| envelope(&self.json)).into_iter().flatten() {
             if let Some(Value::Object(headers)) = node.get("headers") {
                 fields::read(&header_map(headers), clock, profile, quotas);
             }

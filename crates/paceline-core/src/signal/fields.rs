@@ -28,6 +28,8 @@ enum Field {
 #[derive(Default)]
 struct Group<'a> {
     words: Vec<&'a str>,
+    /// `X-RateLimit-*` and `RateLimit-*` may describe different quotas.
+    is_prefixed: bool,
     /// The anchor says "rate limit", so even a lone limit is not a page size.
     certain: bool,
     values: [Option<&'a str>; 9],
@@ -42,17 +44,19 @@ pub(super) fn read(
     quotas: &mut Vec<QuotaReport>,
 ) {
     let mut groups: Vec<Group> = Vec::new();
-    for (name, value) in headers {
+    for (name, value) in headers.iter().filter(|(name, _)| may_be_quota(name.as_str())) {
         let (Some(header), Ok(value)) = (Header::parse(name.as_str()), value.to_str()) else {
             continue;
         };
-        let same = |group: &Group| group.words == header.words;
+        let same =
+            |group: &Group| group.words == header.words && group.is_prefixed == header.is_prefixed;
         let index = match groups.iter().position(same) {
             Some(index) => index,
             None if groups.len() == MOST_QUOTAS => continue,
             None => {
                 groups.push(Group {
                     words: header.words,
+                    is_prefixed: header.is_prefixed,
                     certain: header.certain,
                     ..Group::default()
                 });
@@ -67,8 +71,14 @@ pub(super) fn read(
     }
 }
 
+/// Runs on every header of every response, so it is kept cheap.
+pub(super) fn may_be_quota(name: &str) -> bool {
+    name.as_bytes().windows(5).any(|word| word == b"limit" || word == b"quota")
+}
+
 struct Header<'a> {
     words: Vec<&'a str>,
+    is_prefixed: bool,
     field: Field,
     certain: bool,
     millis: bool,
@@ -76,11 +86,25 @@ struct Header<'a> {
 
 impl<'a> Header<'a> {
     fn parse(name: &'a str) -> Option<Self> {
-        if !(name.contains("limit") || name.contains("quota")) {
-            return None;
+        // The commonest names need no taking apart.
+        let usual = name.strip_prefix("x-ratelimit-").and_then(|field| match field {
+            "limit" => Some(Field::Limit),
+            "remaining" => Some(Field::Remaining),
+            "reset" => Some(Field::Reset),
+            _ => None,
+        });
+        if let Some(field) = usual {
+            return Some(Self {
+                words: Vec::new(),
+                is_prefixed: true,
+                field,
+                certain: true,
+                millis: false,
+            });
         }
         let mut header = Self {
             words: Vec::new(),
+            is_prefixed: false,
             field: Field::Bare,
             certain: name.contains("ratelimit") || name.contains("rate-limit"),
             millis: false,
@@ -89,8 +113,7 @@ impl<'a> Header<'a> {
         for word in name.split(['-', '_']) {
             match word {
                 "rate" => {}
-                // Kept, so that `X-RateLimit-*` and `RateLimit-*` can describe different quotas.
-                "x" => header.words.push(word),
+                "x" => header.is_prefixed = true,
                 "ratelimit" | "limit" | "quota" if !anchored => anchored = true,
                 _ if !anchored && word.ends_with("limit") => {
                     anchored = true;
@@ -139,7 +162,7 @@ impl Group<'_> {
 
     /// A report that has the name, unit and window which the header names imply.
     fn blank(&self, profile: &Profile) -> QuotaReport {
-        let words = || self.words.iter().copied().filter(|word| *word != "x");
+        let words = || self.words.iter().copied();
         let name = self.value(Field::Name);
         let mut quota = match name {
             Some(name) => QuotaReport::named(name),
@@ -218,6 +241,9 @@ struct Entry {
 fn entries(list: Option<&str>) -> impl Iterator<Item = Option<Entry>> {
     let members = list.into_iter().flat_map(|list| list.split(','));
     members.take(MOST_QUOTAS).map(|member| {
+        if let Some(figure) = count(member) {
+            return Some(Entry { figure, window: None });
+        }
         let mut parts = member.split([';', ':']).map(str::trim);
         let figure = count(parts.next()?)?;
         let window = parts.find_map(|part| {

@@ -112,8 +112,11 @@ impl Signal {
         let clock = Clock { now: date.unwrap_or(local) };
 
         let mut quotas = Vec::new();
-        if !is_from_cache(headers) {
-            ietf::read(headers, &mut quotas);
+        let names = || headers.keys().map(header::HeaderName::as_str);
+        if names().any(fields::may_be_quota) && !is_from_cache(headers) {
+            if names().any(|name| matches!(name, "ratelimit" | "ratelimit-policy")) {
+                ietf::read(headers, &mut quotas);
+            }
             fields::read(headers, clock, profile, &mut quotas);
         }
         let wants_usage = quotas.iter().any(|quota| quota.unit != REQUESTS);

@@ -44,7 +44,7 @@ impl Clock {
                 .find(|seconds| (1e9..1e11).contains(seconds));
             return Some(epoch.map_or(Moment::delay(number), at));
         }
-        duration(text).map(Moment::delay).or(date(text).map(at))
+        duration(text).map(Moment::delay).or_else(|| date(text).map(at))
     }
 }
 
@@ -55,6 +55,9 @@ pub(crate) fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str>
 /// A plain decimal. Signs, exponents and words such as `inf` say nothing.
 pub(crate) fn number(text: &str) -> Option<f64> {
     let text = text.trim();
+    if let Ok(whole) = text.parse::<u32>() {
+        return Some(whole.into());
+    }
     let plain = text.bytes().all(|b| b.is_ascii_digit() || b == b'.');
     let number: f64 = plain.then(|| text.parse().ok())??;
     Some(number.min(f64::MAX))

@@ -4,6 +4,7 @@
 mod failure;
 
 use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -82,6 +83,13 @@ struct Run<'a> {
     rejected: Option<HeaderValue>,
 }
 
+/// What follows an attempt.
+#[expect(clippy::large_enum_variant, reason = "it is returned once and taken apart")]
+enum Step<B> {
+    Done(Response<ResponseBody<B>>, Report),
+    Again(Duration),
+}
+
 pub(crate) type Delivery<B> = (Response<ResponseBody<B>>, Report);
 
 pub(crate) async fn drive<T: Transport>(
@@ -95,8 +103,10 @@ pub(crate) async fn drive<T: Transport>(
             Ok(permit) => permit,
             Err(denial) => return Err(run.denied(denial)),
         };
-        if let Some(delivery) = run.attempt(permit, &mut transport).await? {
-            return Ok(delivery);
+        match run.attempt(permit, &mut transport).await? {
+            Step::Done(response, report) => return Ok((response, report)),
+            Step::Again(Duration::ZERO) => {}
+            Step::Again(wait) => Box::pin(run.gate.sleep(wait)).await,
         }
     }
 }
@@ -140,12 +150,11 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Makes one attempt. `None` means that another is due.
     async fn attempt<T: Transport>(
         &mut self,
         mut permit: Permit,
         transport: &mut T,
-    ) -> Result<Option<Delivery<T::Body>>, Error> {
+    ) -> Result<Step<T::Body>, Error> {
         let sent = permit.granted;
         if !self.attempts.may_send(sent) {
             return Err(
@@ -158,21 +167,22 @@ impl<'a> Run<'a> {
         let deadline = self.want.deadline.map(|deadline| self.gate.instant(deadline));
         let headers = match self.config.credentials.is_empty() {
             true => self.call.headers.clone(),
-            false => match within(deadline, self.authorized_headers()).await {
+            false => match within(deadline, Box::pin(self.authorized_headers())).await {
                 Some(headers) => headers?,
                 None => return Err(self.error(ErrorKind::Deadline, "while getting a token")),
             },
         };
         permit.depart();
-        let Some(result) = within(deadline, self.exchange(transport, headers)).await else {
+        let result = within(deadline, pin!(self.exchange(transport, headers))).await;
+        let Some(result) = result else {
             self.attempts.after(sent, Outcome::Abandoned, false);
             self.record(sent, None, Some("the deadline passed".into()));
             return Err(self.error(ErrorKind::Deadline, "while waiting for the answer"));
         };
-        match result {
-            Ok(response) => self.on_response(permit, response).await,
-            Err(failure) => Box::pin(self.on_failure(permit, failure)).await.map(|()| None),
-        }
+        Ok(match result {
+            Ok(response) => self.on_response(permit, response)?,
+            Err(failure) => Step::Again(self.on_failure(permit, failure)?),
+        })
     }
 
     async fn authorized_headers(&mut self) -> Result<HeaderMap, Error> {
@@ -207,8 +217,7 @@ impl<'a> Run<'a> {
         let timeout = self.config.timeout;
         let mut uploaded = self.call.body.progress();
         let (head, body) = {
-            let mut sending =
-                std::pin::pin!(transport.send(headers, self.call.body.next_attempt()));
+            let mut sending = pin!(transport.send(headers, self.call.body.next_attempt()));
             loop {
                 match tokio::time::timeout(timeout, &mut sending).await {
                     Ok(response) => break response?.into_parts(),
@@ -245,11 +254,11 @@ impl<'a> Run<'a> {
         matches!(status.as_u16(), 201 | 202) && !self.attempts.may_repeat() && self.call.strict
     }
 
-    async fn on_response<B>(
+    fn on_response<B>(
         &mut self,
         permit: Permit,
         mut response: Response<ResponseBody<B>>,
-    ) -> Result<Option<Delivery<B>>, Error>
+    ) -> Result<Step<B>, Error>
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
     {
@@ -261,7 +270,7 @@ impl<'a> Run<'a> {
         let aftermath = permit.report(outcome, !response.body().is_whole());
         if signal.verdict == Verdict::Accepted {
             response.body_mut().slot = aftermath.slot;
-            return Ok(Some((response, self.report(signal, self.history.len() + 1, false))));
+            return Ok(Step::Done(response, self.report(signal, self.history.len() + 1, false)));
         }
 
         self.record(sent, Some(status), None);
@@ -278,20 +287,18 @@ impl<'a> Run<'a> {
         };
         let obstacle = wait.and_then(|wait| self.obstacle(wait));
         if let Some(wait) = wait.filter(|_| obstacle.is_none()) {
-            drop((response, aftermath));
             self.log_retry(&signal);
-            Box::pin(self.sleep(wait)).await;
-            return Ok(None);
+            return Ok(Step::Again(wait));
         }
         if self.call.strict || signal.verdict == Verdict::Throttled {
             return Err(self.final_answer(&signal, obstacle));
         }
         response.body_mut().slot = aftermath.slot;
         let in_doubt = self.attempts.is_in_doubt();
-        Ok(Some((response, self.report(signal, self.history.len(), in_doubt))))
+        Ok(Step::Done(response, self.report(signal, self.history.len(), in_doubt)))
     }
 
-    async fn on_failure(&mut self, permit: Permit, failure: Failure) -> Result<(), Error> {
+    fn on_failure(&mut self, permit: Permit, failure: Failure) -> Result<Duration, Error> {
         let sent = permit.granted;
         let outcome = if failure.never_left { Outcome::Unreachable } else { Outcome::Lost };
         let aftermath = permit.report(outcome, false);
@@ -305,14 +312,7 @@ impl<'a> Run<'a> {
             return Err(self.error(ErrorKind::Transport, &format!("{cause}; {obstacle}")));
         }
         tracing::info!(origin = %self.call.target, attempt = self.history.len(), cause, "no response, retrying");
-        self.sleep(wait).await;
-        Ok(())
-    }
-
-    async fn sleep(&self, wait: Duration) {
-        if !wait.is_zero() {
-            self.gate.sleep(wait).await;
-        }
+        Ok(wait)
     }
 
     /// What stands in the way of a retry after `wait`.
@@ -393,11 +393,10 @@ impl<'a> Run<'a> {
 /// `None` if the deadline comes first.
 async fn within<T>(
     deadline: Option<tokio::time::Instant>,
-    work: impl Future<Output = T>,
+    work: impl Future<Output = T> + Unpin,
 ) -> Option<T> {
-    let mut work = std::pin::pin!(work);
     match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline, &mut work).await.ok(),
+        Some(deadline) => Box::pin(tokio::time::timeout_at(deadline, work)).await.ok(),
         None => Some(work.await),
     }
 }
