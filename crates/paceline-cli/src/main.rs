@@ -3,8 +3,12 @@
 mod demo;
 mod exit;
 mod explain;
+mod export;
+mod import;
+mod job;
 mod pacing;
 mod progress;
+mod proxy;
 mod rerun;
 mod sandbox;
 mod send;
@@ -37,28 +41,55 @@ enum Command {
     Demo,
     /// Send one request for each line, and print one JSON line for each
     Send(send::Args),
+    /// Send each record of a file as JSON; the same command again carries on
+    Import(Box<import::Args>),
+    /// Write every record of a paginated list; the same command again carries on
+    Export(Box<export::Args>),
+    /// Pace whatever is sent to it: change one base URL in any program
+    Proxy(Box<proxy::Args>),
+    /// Run a command with a variable that points at a proxy of its own
+    Run(Box<proxy::RunArgs>),
     /// Say what a response means: curl -i URL | paceline explain
     Explain(explain::Args),
     /// Serve a rate-limited stand-in for an API
     Sandbox(sandbox::Args),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.verbose);
-    let result = match cli.command {
-        Command::Demo => demo::run().await,
-        Command::Send(args) => send::run(args).await,
-        Command::Explain(args) => explain::run(&args),
-        Command::Sandbox(args) => sandbox::run(args).await,
-    };
-    let exit = result.unwrap_or_else(|error| {
+    let code = run(cli.command).unwrap_or_else(|error| {
         progress::say(&format!("error: {error:#}"));
-        Exit::of(&error)
+        Exit::of(&error) as u8
     });
-    // A thread that is blocked on standard input would keep the runtime from shutting down.
-    std::process::exit(exit as i32)
+    ExitCode::from(code)
+}
+
+fn run(command: Command) -> anyhow::Result<u8> {
+    // Each waiting caller and each request in flight holds a socket.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let mut runtime = match command {
+        // One thread serves tens of thousands of requests a second, at less cost for each.
+        Command::Proxy(_) | Command::Run(_) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(async {
+        let exit = match command {
+            Command::Demo => demo::run().await,
+            Command::Send(args) => send::run(args).await,
+            Command::Import(args) => import::run(*args).await,
+            Command::Export(args) => export::run(*args).await,
+            Command::Proxy(args) => proxy::serve(*args).await,
+            Command::Run(args) => return proxy::run(*args).await,
+            Command::Explain(args) => explain::run(&args),
+            Command::Sandbox(args) => sandbox::run(args).await,
+        };
+        exit.map(|exit| exit as u8)
+    });
+    // A thread that is blocked on standard input is not waited for.
+    runtime.shutdown_background();
+    result
 }
 
 fn start_logging(verbose: u8) {

@@ -10,42 +10,42 @@ use paceline::{Builder, Limit, Pacer, Preset, Profile, Reserve, Secrets};
 
 use crate::exit::usage;
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Pacing")]
 pub(crate) struct PacingArgs {
-    /// The most requests in flight on one quota [default: 32]
+    /// The most requests in flight on one quota [default: 32; 1024 in a proxy]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    concurrency: Option<u32>,
-    /// The longest silence within one attempt [default: 60s]
+    pub(crate) concurrency: Option<u32>,
+    /// The longest silence within one attempt [default: 60s; 10m in a proxy]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
-    timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     /// A header for every request, as 'Name: value'
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
-    headers: Vec<String>,
+    pub(crate) headers: Vec<String>,
     /// Send this environment variable's value as a bearer token
     #[arg(long, value_name = "VAR")]
-    bearer_env: Option<String>,
+    pub(crate) bearer_env: Option<String>,
     /// Mask this environment variable's value in all output, as for a token within a path
     #[arg(long, value_name = "VAR")]
-    secret_env: Vec<String>,
+    pub(crate) secret_env: Vec<String>,
     /// A built-in profile's name, or a TOML file [default: chosen by host]
     #[arg(long, value_name = "NAME|FILE", value_parser = profile)]
-    profile: Option<Profile>,
+    pub(crate) profile: Option<Profile>,
     /// A ceiling such as 600/min or 20/5s; may be repeated
     #[arg(long = "limit", value_name = "COUNT/SPAN")]
-    limits: Vec<Limit>,
+    pub(crate) limits: Vec<Limit>,
     /// Leave this much of each reported quota for others, such as 50 or 30%
     #[arg(long, value_name = "N|N%")]
-    reserve: Option<Reserve>,
-    /// Pause rather than sit through a longer wait [default: 65m]
+    pub(crate) reserve: Option<Reserve>,
+    /// Pause or refuse rather than sit through a longer wait [default: 65m; 90s in a proxy]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
-    max_wait: Option<Duration>,
+    pub(crate) max_wait: Option<Duration>,
     /// The API honours Idempotency-Key, so send a write again if its answer is lost
     #[arg(long)]
-    idempotent: bool,
+    pub(crate) idempotent: bool,
     /// Put all requests on one named quota, instead of one for each origin and credential
     #[arg(long, value_name = "NAME")]
-    quota: Option<String>,
+    pub(crate) quota: Option<String>,
 }
 
 /// The flags, checked.
@@ -105,12 +105,20 @@ impl Pacing {
         !self.credentials.is_empty()
     }
 
+    pub(crate) fn credential_names(&self) -> Vec<HeaderName> {
+        self.credentials.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(crate) fn adjusted(self, change: impl FnOnce(Builder) -> Builder) -> Self {
+        Self { builder: change(self.builder), ..self }
+    }
+
     /// A pacer that gives the credentials to the origin of `url` alone.
     pub(crate) fn bound_to(self, url: &str) -> Result<Pacer> {
         let bind = |builder: Builder, (name, value): (HeaderName, String)| {
             builder.credential(url, name, &value)
         };
-        self.credentials.into_iter().fold(self.builder, bind).build().map_err(usage)
+        self.credentials.into_iter().fold(self.builder.secrets_in(url), bind).build().map_err(usage)
     }
 }
 
@@ -168,6 +176,13 @@ pub(crate) fn wrap_up(pacer: &Pacer) {
         let limits = if limits.is_empty() { "limit not known".into() } else { limits.join("; ") };
         let line = format!("{}: {limits}. Refusals: {}.", quota.name, quota.refusals);
         crate::progress::say(&pacer.secrets().mask(&line));
+    }
+    if let Some(skew) =
+        pacer.status().iter().find_map(|quota| quota.skew_s.filter(|skew| skew.abs() >= 30.0))
+    {
+        crate::progress::say(&format!(
+            "The API's clock is {skew:+.0} s from this one. Its times were read against its own."
+        ));
     }
     if let Err(cause) = pacer.save() {
         crate::progress::say(&format!(

@@ -70,6 +70,7 @@ struct Data {
     limits: Vec<crate::Limit>,
     #[serde(default)]
     secret_path_prefixes: Vec<String>,
+    page_sizes: Option<Vec<u64>>,
     #[serde(default)]
     units: BTreeMap<String, String>,
     #[serde(default)]
@@ -164,6 +165,11 @@ impl Profile {
     /// A path segment that starts with one of these is a credential.
     pub fn secret_path_prefixes(&self) -> &[String] {
         &self.0.secret_path_prefixes
+    }
+
+    /// The page sizes to try on a list that is paged by cursor, largest first.
+    pub fn page_sizes(&self) -> &[u64] {
+        self.0.page_sizes.as_deref().or(BUILT_IN[0].0.page_sizes.as_deref()).unwrap_or_default()
     }
 
     /// The header that carries an idempotency key.

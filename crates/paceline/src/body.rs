@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
@@ -20,6 +20,26 @@ use crate::BoxError;
 
 /// A body up to this size is kept in memory, and a larger one in a temporary file.
 const IN_MEMORY: usize = 256 * 1024;
+/// Once kept bodies come to this much, all but the smallest go to files too.
+const MEMORY_BUDGET: usize = 64 << 20;
+const SMALL: usize = 2048;
+
+static KEPT: AtomicUsize = AtomicUsize::new(0);
+
+/// A body that counts against the budget for as long as it lives.
+struct Kept(BytesMut);
+
+impl AsRef<[u8]> for Kept {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        KEPT.fetch_sub(self.0.capacity(), Ordering::Relaxed);
+    }
+}
 /// The most that is written to a temporary file.
 const LARGEST_SPOOL: u64 = 4 << 30;
 const CHUNK: u64 = 128 * 1024;
@@ -109,7 +129,11 @@ impl Body {
             }
         }
         match file {
-            None => Ok(buffer.freeze().into()),
+            None if buffer.len() <= SMALL => Ok(buffer.freeze().into()),
+            None if KEPT.load(Ordering::Relaxed) < MEMORY_BUDGET => {
+                KEPT.fetch_add(buffer.capacity(), Ordering::Relaxed);
+                Ok(Bytes::from_owner(Kept(buffer)).into())
+            }
             file => Ok(Self::of_file(append(file, buffer.freeze()).await?)?),
         }
     }

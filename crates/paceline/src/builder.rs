@@ -32,6 +32,7 @@ pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) profile: Option<Profile>,
     pub(crate) concurrency: usize,
+    pub(crate) max_queue: usize,
     pub(crate) timeout: Duration,
     pub(crate) max_wait: Option<Duration>,
     pub(crate) deadline: Option<Duration>,
@@ -49,6 +50,7 @@ impl Default for Config {
             settings: Settings::default(),
             profile: None,
             concurrency: 64,
+            max_queue: usize::MAX,
             timeout: Duration::from_secs(60),
             max_wait: None,
             deadline: None,
@@ -102,6 +104,11 @@ impl Builder {
         self.with(|config| config.concurrency = most.max(1))
     }
 
+    /// The most requests that may wait, over all quotas. Any more fail at once as rate limited.
+    pub fn max_queue(self, most: usize) -> Self {
+        self.with(|config| config.max_queue = most)
+    }
+
     /// The longest silence within one attempt. The default is 60 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.with(|config| config.timeout = timeout.min(FOREVER))
@@ -141,6 +148,11 @@ impl Builder {
     /// Marks a value to be masked in errors and logs, such as a token that is part of a path.
     pub fn secret(self, value: &str) -> Self {
         self.with(|config| config.secrets.add(value))
+    }
+
+    /// Marks the password and credential parameters of this URL.
+    pub fn secrets_in(self, url: &str) -> Self {
+        self.with(|config| config.secrets.add_url(url))
     }
 
     /// Sends this bearer token to the origin of `url`, and to no other.

@@ -28,6 +28,7 @@ pub(crate) struct Details {
     pub(crate) kind: ErrorKind,
     pub(crate) message: String,
     pub(crate) retry_at: Option<SystemTime>,
+    pub(crate) is_repeatable: bool,
     pub(crate) api: ApiError,
     pub(crate) response: Option<http::Response<Bytes>>,
     pub(crate) attempts: Vec<Attempt>,
@@ -85,6 +86,7 @@ impl Error {
             kind,
             message: message.into(),
             retry_at: None,
+            is_repeatable: false,
             api: ApiError::default(),
             response: None,
             attempts: Vec::new(),
@@ -109,6 +111,11 @@ impl Error {
     pub fn retry_after(&self) -> Option<Duration> {
         let left = self.0.retry_at?.duration_since(SystemTime::now());
         Some(left.unwrap_or_default())
+    }
+
+    /// Whether the same request, with the same idempotency key, can be sent again without harm.
+    pub fn is_repeatable(&self) -> bool {
+        self.0.is_repeatable
     }
 
     /// The API's own code, message and field details.

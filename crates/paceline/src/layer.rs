@@ -72,24 +72,43 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let Self { inner, pacer } = self.clone();
-        Box::pin(async move {
-            let (mut head, body) = request.into_parts();
-            let options: Options = head.extensions.remove().unwrap_or_default();
-            let mut body = replayable(body, &options).await?;
-            let headers = std::mem::take(&mut head.headers);
-            let call = Call {
-                method: &head.method,
-                target: Target::of_uri(&head.uri),
-                headers,
-                body: &mut body,
-                options: &options,
-                reading: Reading::Enough,
-                strict: false,
-            };
-            let (mut response, report) = drive(&pacer, call, Inner(inner, &head)).await?;
-            response.extensions_mut().insert(report);
-            Ok(response)
-        })
+        Box::pin(async move { pacer.call(inner, request).await })
+    }
+}
+
+impl Pacer {
+    /// Sends one request through `service`, as [`PaceLayer`] does but with nothing cloned or boxed.
+    pub async fn call<S, In, Out>(
+        &self,
+        service: S,
+        request: Request<In>,
+    ) -> Result<Response<ResponseBody<Out>>, Error>
+    where
+        S: Service<Request<Body>, Response = Response<Out>, Error: Into<BoxError>, Future: Send>
+            + Send,
+        In: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+        Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send,
+    {
+        let (mut head, body) = request.into_parts();
+        let options: Options = head.extensions.remove().unwrap_or_default();
+        if head.extensions.is_empty() {
+            // An emptied map would still be allocated afresh for each attempt.
+            head.extensions = http::Extensions::new();
+        }
+        let mut body = replayable(body, &options).await?;
+        let headers = std::mem::take(&mut head.headers);
+        let call = Call {
+            method: &head.method,
+            target: Target::of_uri(&head.uri),
+            headers,
+            body: &mut body,
+            options: &options,
+            reading: Reading::Enough,
+            strict: false,
+        };
+        let (mut response, report) = drive(self, call, Inner(service, &head)).await?;
+        response.extensions_mut().insert(report);
+        Ok(response)
     }
 }
 

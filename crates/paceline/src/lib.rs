@@ -40,10 +40,13 @@ mod memory;
 mod middleware;
 mod options;
 mod pacer;
+#[cfg(feature = "client")]
+mod pages;
 mod queue;
 mod response;
 mod secrets;
 mod target;
+mod witness;
 
 pub use body::Body;
 pub use builder::Builder;
@@ -57,8 +60,11 @@ pub use paceline_core::{
     ApiError, FieldError, Limit, LimitStatus, Limiter, Preset, Profile, Reason, Reserve, Verdict,
 };
 pub use pacer::{Pacer, QuotaStatus};
+#[cfg(feature = "client")]
+pub use pages::{End, Page, PageError, Pager, Paging, Plan, Position, RawJson, Style};
 pub use response::{Report, ResponseBody};
 pub use secrets::Secrets;
+pub use witness::Witness;
 
 /// Any error from a service, a body or a token provider.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,6 +1,9 @@
 //! What a caller may say about one request.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::Witness;
 
 /// What a caller says about one request. With the layer or the middleware, add it to the
 /// request's extensions.
@@ -19,8 +22,10 @@ pub struct Options {
     pub(crate) cost: Option<f64>,
     pub(crate) priority: Priority,
     pub(crate) deadline: Option<Duration>,
+    pub(crate) leave_within: Option<Duration>,
     pub(crate) idempotent: bool,
     pub(crate) once: bool,
+    pub(crate) witness: Option<Arc<dyn Witness>>,
 }
 
 /// A request's place in the queue. Lower ones still get one permit in eight.
@@ -58,9 +63,19 @@ impl Options {
         Self { deadline, ..self }
     }
 
+    /// The latest that an attempt may leave. Unlike a deadline, it never cuts an attempt short.
+    pub fn leave_within(self, time: Duration) -> Self {
+        Self { leave_within: Some(time), ..self }
+    }
+
     /// The API honours this write's idempotency key, so it is sent again if its answer is lost.
     pub fn idempotent(self) -> Self {
         Self { idempotent: true, ..self }
+    }
+
+    /// Tells `witness` of each attempt before it leaves.
+    pub fn witness(self, witness: Arc<dyn Witness>) -> Self {
+        Self { witness: Some(witness), ..self }
     }
 
     /// Streams the body through unrecorded, so the request is sent once and never retried.

@@ -10,6 +10,7 @@ use std::{fmt, io};
 use http::HeaderMap;
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
 
 use crate::builder::Config;
 use crate::credentials::Source;
@@ -35,12 +36,15 @@ pub(crate) struct Shared {
     gates: RwLock<Gates>,
     hasher: RandomState,
     stopped: AtomicBool,
+    room: Arc<Semaphore>,
 }
 
 #[derive(Default)]
 struct Gates {
     by_key: HashMap<u64, Arc<Gate>>,
     sweep_at: usize,
+    /// Refusals on quotas that have been dropped.
+    past_refusals: u64,
 }
 
 /// One quota at one moment.
@@ -59,6 +63,8 @@ pub struct QuotaStatus {
     pub wait: Option<(Reason, Option<Duration>)>,
     /// Responses that were refusals, since this pacer began.
     pub refusals: u64,
+    /// Seconds by which the server's clock is ahead of ours.
+    pub skew_s: Option<f64>,
 }
 
 impl Pacer {
@@ -74,6 +80,7 @@ impl Pacer {
 
     pub(crate) fn with_config(config: Config) -> Self {
         Self(Arc::new(Shared {
+            room: Arc::new(Semaphore::new(config.max_queue.min(Semaphore::MAX_PERMITS))),
             config,
             gates: RwLock::default(),
             hasher: RandomState::new(),
@@ -91,6 +98,12 @@ impl Pacer {
         let mut all: Vec<_> = self.gates().iter().map(|gate| gate.status()).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
         all
+    }
+
+    /// How many responses have been refusals, over all quotas.
+    pub fn refusals(&self) -> u64 {
+        let gates = self.0.gates.read();
+        gates.past_refusals + gates.by_key.values().map(|gate| gate.status().refusals).sum::<u64>()
     }
 
     /// Ends every pause and finds the limits out afresh, as when a plan has been raised.
@@ -118,6 +131,17 @@ impl Pacer {
     /// The secrets that this pacer was given, for masking text of your own.
     pub fn secrets(&self) -> &Secrets {
         &self.0.config.secrets
+    }
+
+    /// The profile that applies to a host.
+    pub fn profile(&self, host: &str) -> Profile {
+        self.0.config.profile.clone().unwrap_or_else(|| Profile::for_host(host))
+    }
+
+    /// How long a host honours an idempotency key on this method, if it is known to.
+    pub fn key_lifetime(&self, host: &str, method: &http::Method) -> Option<Duration> {
+        let usual = self.0.config.idempotent.then_some(paceline_core::KeyPromise::USUAL);
+        Some(self.profile(host).key_promise(method).or(usual)?.lifetime)
     }
 
     fn gates(&self) -> Vec<Arc<Gate>> {
@@ -157,9 +181,9 @@ impl Pacer {
             fixed.chain([own]).for_each(|part| digest.update(part));
         }
         let id: String = digest.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
-        let profile = config.profile.clone().unwrap_or_else(|| Profile::for_host(target.host));
+        let profile = self.profile(target.host);
         let learned = config.state_dir.as_ref().and_then(|directory| memory::load(directory, &id));
-        Arc::new(Gate::new((id, name), profile, config, learned))
+        Arc::new(Gate::new((id, name), profile, config, learned, self.0.room.clone()))
     }
 }
 
@@ -172,7 +196,7 @@ impl Gates {
         let mut idle: Vec<_> = unused.map(|(key, gate)| (gate.worth_keeping(), *key)).collect();
         idle.sort_unstable();
         for (_, key) in idle.into_iter().take(self.by_key.len() - MOST_QUOTAS / 2) {
-            self.by_key.remove(&key);
+            self.past_refusals += self.by_key.remove(&key).map_or(0, |gate| gate.status().refusals);
         }
         self.sweep_at = 2 * self.by_key.len();
     }

@@ -146,7 +146,12 @@ impl Secrets {
     }
 
     pub(crate) fn add_target(&mut self, target: &Target, profile: &Profile) {
-        secret_parameters(target.query).for_each(|value| self.add(value));
+        // A short number is some record's key, and masking it would break the JSON around it.
+        let is_number =
+            |value: &&str| value.len() < 16 && value.bytes().all(|b| b.is_ascii_digit());
+        secret_parameters(target.query)
+            .filter(|value| !is_number(value))
+            .for_each(|value| self.add(value));
         for segment in target.path.split('/') {
             let prefixes = profile.secret_path_prefixes().iter();
             prefixes

@@ -1,11 +1,12 @@
 //! Keeps a window of lines on their way, and accounts for each.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use http::HeaderMap;
 use paceline::{Client, Error, Response};
 use paceline_jobs::{Halt, Watch};
@@ -45,7 +46,7 @@ pub(super) struct Job {
     output: mpsc::Sender<Record>,
     tasks: JoinSet<(u64, Result<Response, Error>)>,
     /// Each line on its way, and the last line before it that was not blank.
-    open: HashMap<u64, (Line, u64)>,
+    open: BTreeMap<u64, (Line, u64)>,
     open_bytes: usize,
     last_read: u64,
     is_reading: bool,
@@ -77,7 +78,7 @@ impl Job {
             input,
             output,
             tasks: JoinSet::new(),
-            open: HashMap::new(),
+            open: BTreeMap::new(),
             open_bytes: 0,
             last_read: 0,
             is_reading: true,
@@ -154,7 +155,13 @@ impl Job {
             }
             Ok(request) => request.on(&self.setup.client, &self.setup.headers),
         };
-        self.tasks.spawn(async move { (number, request.send().await) });
+        // Polled once here, so that lines join the queue in their own order.
+        let mut call = Box::pin(futures_util::future::maybe_done(request.send()));
+        let _ = (&mut call).now_or_never();
+        self.tasks.spawn(async move {
+            (&mut call).await;
+            (number, call.as_mut().take_output().expect("the call has ended"))
+        });
         self.open_bytes += line.text.len();
         self.open.insert(number, (line, previous));
     }
@@ -193,6 +200,12 @@ impl Job {
 
     async fn emit(&mut self, number: u64, record: Record) {
         self.counts[record.outcome as usize] += 1;
+        let undecided = self
+            .suspects
+            .iter()
+            .map(|entry| entry.0.number)
+            .chain(self.open.keys().next().copied());
+        self.remainder.write_below(undecided.min().unwrap_or(u64::MAX).min(self.last_read));
         if let Some(why) = record.error.as_ref().filter(|_| record.outcome != Outcome::Unsent) {
             report_problem(number, why, self.counts[1..4].iter().sum());
         }
@@ -250,13 +263,11 @@ impl Job {
         let [ok, rejected, failed, unknown, unsent] = self.counts;
         let (lines, time) = (self.counts.iter().sum::<u64>(), span(self.started.elapsed()));
         say(&format!(
-            "{lines} lines in {time}: {ok} ok, {rejected} rejected, {failed} failed, {unknown} unknown, {unsent} unsent."
+            "Lines: {lines} in {time}; {ok} ok, {rejected} rejected, {failed} failed, {unknown} unknown, {unsent} unsent."
         ));
         crate::pacing::wrap_up(pacer);
         if unknown > 0 {
-            say(
-                "Check the unknown lines at the API before sending them again. If it honours Idempotency-Key, --idempotent settles such lines itself.",
-            );
+            say("Check the unknown lines at the API before sending them again.");
         }
         if self.watch.blames_the_run() {
             self.suspects.iter().for_each(|entry| self.remainder.add(&entry.0, entry.1));

@@ -1,5 +1,6 @@
 //! The lines that were not sent, and the command that sends only those.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -18,12 +19,22 @@ pub(super) struct Remainder {
     /// Whether piped lines are still being copied. None is, once one holds a secret or the disk fails.
     is_copying: bool,
     copy: Option<BufWriter<NamedTempFile>>,
+    /// Lines that wait for earlier ones, and how many lines the copy has.
+    held: BTreeMap<u64, String>,
+    written: u64,
     given: Secrets,
 }
 
 impl Remainder {
     pub(super) fn new(is_file: bool, given: Secrets) -> Self {
-        Self { lines: Lines::default(), is_copying: !is_file, copy: None, given }
+        Self {
+            lines: Lines::default(),
+            is_copying: !is_file,
+            copy: None,
+            held: BTreeMap::new(),
+            written: 0,
+            given,
+        }
     }
 
     /// `after` is the last line before this one that was not blank.
@@ -33,7 +44,8 @@ impl Remainder {
             let mut own = Secrets::default();
             line.request.iter().for_each(|request| request.add_secrets(&mut own));
             let has_secret = !own.is_empty() || self.given.mask(&line.text) != line.text;
-            self.is_copying = !has_secret && self.write(&line.text).is_ok();
+            self.is_copying = !has_secret;
+            self.held.insert(line.number, line.text.clone());
         }
     }
 
@@ -43,16 +55,30 @@ impl Remainder {
         self.is_copying = false;
     }
 
-    fn write(&mut self, text: &str) -> io::Result<()> {
+    /// Copies the held lines before `floor`. Blank lines stand for those that were sent, so that
+    /// each keeps its number.
+    pub(super) fn write_below(&mut self, floor: u64) {
+        while let Some((number, text)) =
+            self.held.first_entry().filter(|it| *it.key() < floor).map(|it| it.remove_entry())
+        {
+            self.is_copying = self.is_copying && self.write(number, &text).is_ok();
+        }
+    }
+
+    fn write(&mut self, number: u64, text: &str) -> io::Result<()> {
         let copy = match self.copy.take() {
             Some(copy) => copy,
             None => BufWriter::new(private_file(".jsonl")?),
         };
-        writeln!(self.copy.insert(copy), "{text}")
+        let copy = self.copy.insert(copy);
+        (self.written + 1..number).try_for_each(|_| writeln!(copy))?;
+        self.written = number;
+        writeln!(copy, "{text}")
     }
 
     /// What to tell the user. The command is on the last line.
-    pub(super) fn advice(self, path: Option<&Path>, is_file: bool, last_read: u64) -> String {
+    pub(super) fn advice(mut self, path: Option<&Path>, is_file: bool, last_read: u64) -> String {
+        self.write_below(u64::MAX);
         let mut words = command(&["--lines"]);
         let copy = self.copy.filter(|_| self.is_copying).and_then(|copy| keep(copy).ok());
         if let Some(copy) = copy {

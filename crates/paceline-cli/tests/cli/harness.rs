@@ -39,6 +39,10 @@ impl Scratch {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     /// The contents of every file in the state directory.
     pub(crate) fn state(&self) -> String {
         let files = std::fs::read_dir(self.path("state")).into_iter().flatten();
@@ -138,6 +142,21 @@ pub(crate) struct Seen {
     pub(crate) headers: HeaderMap,
     pub(crate) body: String,
     pub(crate) status: StatusCode,
+}
+
+impl Seen {
+    pub(crate) fn query(&self, name: &str) -> Option<String> {
+        let mut pairs = url::form_urlencoded::parse(self.uri.query()?.as_bytes());
+        Some(pairs.find(|(key, _)| key == name)?.1.into_owned())
+    }
+
+    pub(crate) fn number(&self, name: &str) -> Option<usize> {
+        self.query(name)?.parse().ok()
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
 }
 
 pub(crate) struct Mock {

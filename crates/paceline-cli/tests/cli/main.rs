@@ -1,6 +1,11 @@
 //! The real binary, against servers on loopback.
 
+mod crashes;
 mod explain;
+mod export;
+mod files;
 mod harness;
+mod import;
+mod proxy;
 mod sandbox;
 mod send;

@@ -112,8 +112,8 @@ async fn a_long_wait_pauses_piped_input_and_spent_credit_stops_it() {
             .says(words);
         assert!(stopped.count("unsent") == 995 && api.count() < 10);
         is_mended.store(true, Ordering::SeqCst);
-        scratch.carry_on(&stopped).await.exits(0);
-        assert_eq!(api.stored(), bodies(1000));
+        let rest = scratch.carry_on(&stopped).await.exits(0);
+        assert_eq!((api.stored(), &rest.records()[994]["line"]), (bodies(1000), &1000.into()));
     }
 }
 
@@ -187,4 +187,19 @@ async fn https_trusts_the_systems_roots_and_nothing_else() {
         command.args(["send", "in"]).env("SSL_CERT_FILE", "roots.pem").env_remove("SSL_CERT_DIR");
         finish(command.spawn().unwrap()).await.exits(code);
     }
+}
+
+#[tokio::test]
+async fn one_at_a_time_keeps_the_order_and_a_declined_card_stops_nothing() {
+    let api = Mock::start(|seen| {
+        if seen.index == 2 {
+            json(402, r#"{"error":{"code":"card_declined"}}"#)
+        } else {
+            json(201, "{}")
+        }
+    })
+    .await;
+    let ran = Scratch::new().pipe("send --concurrency 1", posts(&api.url, 300)).await.exits(3);
+    assert_eq!(api.seen().into_iter().map(|seen| seen.body).collect::<Vec<_>>(), bodies(300));
+    assert_eq!(ran.count("rejected"), 1);
 }

@@ -13,6 +13,8 @@ pub(super) struct Drip {
     proven: Option<f64>,
     /// The rate at which the supply has lately grown.
     measured: Option<f64>,
+    /// The rate of the last partial refill, even if a window could explain it.
+    pub(super) last_measured: Option<f64>,
     /// The most that a reading found.
     capacity: f64,
     /// The fullest reading since Reset last passed.
@@ -78,6 +80,9 @@ impl Drip {
         if is_measure && span > 0.0 {
             self.measured = Some((gain - 1.0).max(0.5) / span);
         }
+        if gain >= 1.0 && span > 0.0 && reading.found() < self.capacity && reading.is_alone() {
+            self.last_measured = self.measured.or(Some((gain - 1.0).max(0.5) / span));
+        }
         // Until something trickles back, the measurement starts from the latest answer.
         if is_measure || self.measured.is_none() {
             *mark = *reading;
@@ -102,6 +107,7 @@ impl Drip {
     pub(super) fn on_miss(&mut self, reading: &Reading) {
         *self = Self {
             capacity: self.capacity,
+            last_measured: self.last_measured,
             mark: Some(*reading), // Something that once trickled back is worth another test later.
             tested: self.measured.is_none(),
             ..Self::default()

@@ -14,6 +14,8 @@ const FAST_BUCKET_TEST_S: f64 = 0.3;
 pub(crate) struct Answer<'a> {
     pub(crate) report: &'a QuotaReport,
     pub(crate) remaining: f64,
+    /// What the request really cost, if that is known.
+    pub(crate) cost: Option<f64>,
     pub(crate) sent: f64,
     pub(crate) now: f64,
     pub(crate) refused: bool,
@@ -39,7 +41,7 @@ impl Gauge {
         let Answer { report, now, .. } = *answer;
         let asked = charge.cost();
         let overtakers = self.credit.sent_after(&charge.stamp);
-        let cost = if answer.refused { 0.0 } else { report.cost.unwrap_or(asked) };
+        let cost = if answer.refused { 0.0 } else { answer.cost.unwrap_or(asked) };
         self.credit.recharge(&mut charge.stamp, cost);
         let reading = Reading {
             sent: answer.sent,
@@ -163,7 +165,8 @@ impl Gauge {
                 .any(|span| clock.aligns(reset, span))
                 .then_some(0.75 * (reset.earliest - reading.received).max(left / 1.5))
         });
-        let is_brief = self.period.guess() <= 1.0 && self.size() >= 10.0;
+        let can_spare = self.size() >= if self.period.is_told() { 10.0 } else { 30.0 };
+        let is_brief = self.period.guess() <= 1.0 && can_spare;
         self.early_test = counter.or(is_brief.then_some(FAST_BUCKET_TEST_S));
     }
 

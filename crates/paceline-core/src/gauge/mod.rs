@@ -67,6 +67,8 @@ pub(crate) struct Ask {
     pub(crate) estimated: bool,
     /// How many requests wait behind this one.
     pub(crate) backlog: f64,
+    /// When it would stop waiting.
+    pub(crate) gives_up: f64,
     pub(crate) reserve: Reserve,
     pub(crate) clock: ServerClock,
 }
@@ -184,7 +186,13 @@ impl Gauge {
         }
         let read_at = self.last.map_or(self.last_sent, |last| last.received);
         let short = (ask.cost + held.reserve - credit).max(1.0);
-        let mut due = self.promise.due().unwrap_or(read_at + self.period.safe());
+        let mut due = self.promise.due().unwrap_or_else(|| {
+            let trickled = self
+                .drip
+                .last_measured
+                .map_or(f64::MAX, |rate| 2.0 * short / rate * self.promise.caution());
+            read_at + self.period.safe().min(trickled)
+        });
         if let Some(rate) = self.drip.known().filter(|_| short > 1.0 && !self.outsider.is_windowed)
         {
             due = due.max(read_at + (short / rate).min(period.max(LONGEST_HOLD_S)));
@@ -243,8 +251,11 @@ impl Gauge {
 
     /// How many requests' worth is kept for testing forecasts.
     fn spares(&self, ask: &Ask) -> f64 {
+        if self.drip.known().is_none() && self.promise.due().is_some_and(|due| due > ask.gives_up) {
+            return 0.0;
+        }
         if self.period.is_searching() && self.drip.known().is_none() {
-            return (self.size() / 6.0).clamp(2.0, 7.0).floor();
+            return (self.size() / 5.0).clamp(2.0, 7.0).floor();
         }
         let next_test = match self.drip.known() {
             _ if self.fade.is_some() => 0.0,

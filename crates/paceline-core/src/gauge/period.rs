@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::{ROUND_SPANS, round_span_above};
 
 /// With no Reset to go by, windows are tried in this order.
-const LADDER: [f64; 6] = [1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
+const LADDER: [f64; 5] = [1.0, 2.0, 5.0, 10.0, 30.0];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Period {
@@ -96,8 +96,9 @@ impl Period {
         self.too_short = self.guess();
         self.long_enough = self.long_enough.filter(|span| *span > self.too_short);
         let mut ahead = LADDER.into_iter().filter(|rung| *rung > self.too_short);
-        let skipped = (ahead.clone().count() as f64 / spares.max(1.0)) as usize;
-        let next = ahead.nth(skipped.saturating_sub(1));
+        let skipped =
+            (ahead.clone().count().saturating_sub(1) as f64 / (spares.max(0.0) + 1.0)) as usize;
+        let next = ahead.nth(skipped);
         let next = next.unwrap_or(round_span_above(self.too_short));
         self.rung = Some(self.between().or(self.long_enough).unwrap_or(next));
     }

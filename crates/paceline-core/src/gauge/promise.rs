@@ -30,6 +30,11 @@ impl Promise {
         Some(self.due? + slack)
     }
 
+    /// A factor that grows with each promise broken in a row.
+    pub(super) fn caution(&self) -> f64 {
+        4f64.powi(self.broken.min(7) as i32)
+    }
+
     pub(super) fn is_spent(&self) -> bool {
         self.spent
     }

@@ -12,6 +12,8 @@ use crate::{Outcome, Settings, Signal, Verdict};
 
 /// A refusal with less than this share of a token quota left is put down to that quota.
 const LOW_SHARE: f64 = 0.25;
+/// Probes are no further apart than this while the failures are 500s.
+const PLAIN_FAILURE_CAP_S: f64 = 4.0;
 
 impl Quota {
     /// Takes back a ticket with what became of its request.
@@ -96,8 +98,15 @@ impl Quota {
         }
         self.blind.on_end(id, now, signal.verdict != Verdict::TooLarge && !is_bare_503);
         if matches!(signal.verdict, Verdict::Server | Verdict::Unavailable) && signal.retry {
-            return self.outage.on_failure(setback, &mut self.jitter);
+            // A 500 is as often one request's own fault, and surely so if others have worked since.
+            let is_plain = signal.status == 500;
+            if !(is_plain && flight.failed_at.is_some_and(|at| at < self.outage.worked_at)) {
+                let cap = if is_plain { PLAIN_FAILURE_CAP_S } else { setback.cap };
+                self.outage.on_failure(Setback { cap, ..setback }, &mut self.jitter);
+            }
+            return;
         }
+        self.outage.worked_at = now;
         self.outage.on_success(id);
         self.pause.on_success(id);
         for link in &self.lanes[&flight.route].links {
@@ -180,6 +189,7 @@ impl Quota {
             }
             let answer = Answer {
                 report,
+                cost: price.believed(report.cost),
                 remaining,
                 sent: flight.sent,
                 now: setback.now,

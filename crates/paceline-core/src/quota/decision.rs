@@ -16,6 +16,10 @@ pub struct Demand<'a> {
     pub cost: Option<f64>,
     /// When it must have left. Jitter is cut to fit.
     pub deadline: Option<Duration>,
+    /// The longest wait that it will sit through. No permit is held back for longer.
+    pub patience: Option<Duration>,
+    /// When the server first failed it, if it is a retry after that.
+    pub failed_at: Option<Duration>,
     /// How many requests wait behind it.
     pub backlog: usize,
     /// Limits that earlier requests are waiting for, which this one may not take from.
@@ -91,6 +95,8 @@ pub enum Reason {
     Exploring,
     /// As many requests are in flight as are allowed.
     Concurrency,
+    /// Too many requests are ahead in the queue.
+    Queue,
 }
 
 impl fmt::Display for Reason {
@@ -102,6 +108,7 @@ impl fmt::Display for Reason {
             Self::Ceiling => "the stated limit is reached",
             Self::Learned => "the limit learned from refusals is reached",
             Self::Exploring => "an answer is needed before more can go",
+            Self::Queue => "too many requests are already waiting",
             Self::Concurrency => "the most requests allowed are in flight",
         })
     }

@@ -89,7 +89,7 @@ struct Flight {
     route: Route,
     sent: f64,
     cost: Option<f64>,
-
+    failed_at: Option<f64>,
     charges: Vec<(u32, Charge)>,
 }
 
@@ -257,6 +257,12 @@ impl Quota {
             cost: link.price.of(stated).min(self.gauges[&link.gauge].gauge.size()),
             estimated: link.price.varies(),
             backlog: demand.backlog as f64,
+            gives_up: demand
+                .patience
+                .map(|wait| now + wait.as_secs_f64())
+                .into_iter()
+                .chain(demand.deadline.map(|at| at.as_secs_f64()))
+                .fold(f64::MAX, f64::min),
             reserve: settings.reserve,
             clock: self.clock,
         }
@@ -285,7 +291,13 @@ impl Quota {
         let lane = self.lanes.entry(route).or_default();
         lane.in_flight += 1;
         lane.last_sent = now;
-        let flight = Flight { route, sent: now, cost: demand.cost, charges };
+        let flight = Flight {
+            route,
+            sent: now,
+            cost: demand.cost,
+            failed_at: demand.failed_at.map(|at| at.as_secs_f64()),
+            charges,
+        };
         self.flights.insert(id, flight);
         Ticket(id)
     }

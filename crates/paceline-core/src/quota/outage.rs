@@ -19,6 +19,8 @@ pub(super) struct Outage {
     pub(super) pause: Pause,
     run: u32,
     spent: f64,
+    /// When a request last succeeded.
+    pub(super) worked_at: f64,
     /// When the outage began.
     since: Option<f64>,
     /// The server has answered at least once.

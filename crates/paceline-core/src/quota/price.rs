@@ -15,6 +15,8 @@ pub(super) struct Price {
     correction: f64,
     /// The gauge counts something other than requests.
     by_use: bool,
+    /// Remaining has fallen by more than the usage reported, as when an allowance is set aside.
+    underreports: bool,
     /// Lone requests watched so far. Until there are enough, requests go one at a time.
     samples: u32,
     /// The last fall in Remaining, and how often in a row it was the same.
@@ -29,6 +31,7 @@ impl Price {
             unstated: if by_use { spent.unwrap_or(1.0).max(1.0) } else { 1.0 },
             correction: 1.0,
             by_use,
+            underreports: false,
             samples: if is_plain { AGREEING_FALLS } else { 0 },
             fall: (0.0, 0),
         }
@@ -47,6 +50,11 @@ impl Price {
         self.by_use
     }
 
+    /// The cost that a response reports, once such reports have been checked against Remaining.
+    pub(super) fn believed(&self, reported: Option<f64>) -> Option<f64> {
+        reported.filter(|_| self.is_known() && !self.underreports)
+    }
+
     pub(super) fn of(&self, stated: Option<f64>) -> f64 {
         stated.map_or(self.unstated, |cost| cost * self.correction)
     }
@@ -59,10 +67,21 @@ impl Price {
     ) {
         let fall = seen.fall.filter(|fall| *fall > 0.0);
         let short = seen.missing.map(|missing| self.of(stated) + missing.min(self.of(stated)));
-        let sample = reported.or(fall).or(short);
-        match sample {
-            Some(cost) if self.by_use || reported.is_some() => self.follow(stated, cost),
-            _ => self.watch_weight(stated, seen.fall),
+        let least = fall.into_iter().chain(short).reduce(f64::max);
+        self.underreports |=
+            reported.zip(fall).is_some_and(|(reported, fall)| fall > 1.2 * reported);
+        let estimate = self.of(stated);
+        match (reported.filter(|_| !self.underreports), least) {
+            (Some(cost), least) if self.is_known() || stated.is_none() || cost > estimate => {
+                self.follow(stated, cost.max(least.unwrap_or(0.0)));
+            }
+            _ if !self.by_use => self.watch_weight(stated, seen.fall),
+            // A fall is net of any refill, so it shows only the least that the request cost.
+            (_, Some(least)) if least > estimate => self.follow(stated, least * 1.2),
+            (_, Some(least)) if stated.is_none() && 3.0 * least < estimate => {
+                self.follow(stated, 2.0 * least)
+            }
+            _ => {}
         }
         self.samples = self.samples.saturating_add(u32::from(seen.fall.or(reported).is_some()));
     }
@@ -73,7 +92,8 @@ impl Price {
             Some(stated) => (&mut self.correction, cost / stated),
             None => (&mut self.unstated, cost),
         };
-        let is_first = self.samples == 0;
+        let is_first =
+            self.samples < AGREEING_FALLS && stated.is_none() && sample < *estimate / 3.0;
         *estimate = if is_first { sample } else { sample.max(0.9 * *estimate + 0.1 * sample) };
         *estimate = estimate.max(0.01);
     }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Quota, Reason};
+use super::{Quota, Reason, Route};
+use crate::Settings;
 use crate::signal::values::to_duration;
 
 /// What a quota knows at one moment.
@@ -57,6 +58,22 @@ pub enum Limiter {
 }
 
 impl Quota {
+    /// Roughly how long `ahead` requests on a route take to leave, once the first of them can.
+    pub fn time_to_serve(&self, route: Route, ahead: usize, settings: &Settings) -> Duration {
+        let links = self.lanes.get(&route).into_iter().flat_map(|lane| &lane.links);
+        let reported =
+            links.map(|link| (self.gauges[&link.gauge].gauge.status(0.0), link.price.of(None)));
+        let known = reported.chain(self.blind.status().map(|limit| (limit, 1.0))).filter_map(
+            |(limit, price)| {
+                let at_once = if limit.limiter == Limiter::Bucket { price } else { limit.limit };
+                Some(rounds(ahead as f64 * price, at_once) / limit.per_second?)
+            },
+        );
+        let stated =
+            settings.limits.iter().map(|it| rounds(ahead as f64, it.count) * it.span / it.count);
+        to_duration(known.chain(stated).fold(0.0, f64::max))
+    }
+
     /// What is known now.
     pub fn status(&self, now: Duration) -> Status {
         let now = now.as_secs_f64();
@@ -72,6 +89,11 @@ impl Quota {
             in_flight: self.flights.len(),
         }
     }
+}
+
+/// The units in the whole rounds of `at_once` that `units` fills.
+fn rounds(units: f64, at_once: f64) -> f64 {
+    (units / at_once).floor() * at_once
 }
 
 impl fmt::Display for Limiter {
@@ -101,11 +123,11 @@ impl fmt::Display for LimitStatus {
             (Limiter::Bucket, Some(rate)) => {
                 write!(f, "about {:.1} {unit} a minute, bursts of {limit:.0}", rate * 60.0)
             }
-            (_, Some(rate)) => {
+            (_, Some(rate)) if limit / rate >= 0.5 || !self.reported => {
                 let span = (limit / rate * 100.0).round() / 100.0;
                 write!(f, "{about}{limit:.0} {unit} per {span} s")
             }
-            (_, None) => write!(f, "{limit:.0} {unit}"),
+            _ => write!(f, "{limit:.0} {unit}"),
         }
     }
 }

@@ -139,6 +139,11 @@ impl Signal {
         let hint = retry.then(|| wait::hint(headers, &body, clock)).flatten();
         let spent = || quotas.iter().filter(|quota| quota.is_spent());
         let reset = || spent().filter_map(|quota| quota.reset).max();
+        // Early versions of some APIs put milliseconds in a field for seconds.
+        let is_millis = |hint: Duration, reset: Duration| {
+            !reset.is_zero() && (hint / 1000).abs_diff(reset) < reset / 100
+        };
+        let hint = hint.map(|hint| reset().filter(|reset| is_millis(hint, *reset)).unwrap_or(hint));
         let wait = hint.or_else(|| (retry && verdict == Verdict::Throttled).then(reset)?);
         Self {
             status,

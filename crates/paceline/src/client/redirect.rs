@@ -45,7 +45,9 @@ impl Draft {
                 );
             }
             let is_bound = |name: &http::HeaderName, value: &http::HeaderValue| {
-                value.is_sensitive()
+                let text = String::from_utf8_lossy(value.as_bytes());
+                secrets.mask(&text) != text
+                    || value.is_sensitive()
                     || name == header::HOST
                     || Secrets::is_secret_name(name.as_str())
             };

@@ -74,7 +74,9 @@ impl Run<'_> {
     pub(super) fn error(&mut self, kind: ErrorKind, message: &str) -> Error {
         let kind = if self.attempts.is_in_doubt() { ErrorKind::UnknownOutcome } else { kind };
         let mut error = Error::new(kind, self.secrets().mask(message));
+        error.0.is_repeatable = self.attempts.may_send(self.gate.now());
         if let Some((response, signal)) = self.last.take().map(|last| *last) {
+            error.0.is_repeatable &= !signal.key_released;
             error.0.api = self.masked_api(signal.error);
             error.0.response = Some(response);
         }

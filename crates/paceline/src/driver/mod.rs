@@ -72,6 +72,7 @@ struct Run<'a> {
     config: &'a Config,
     gate: Arc<Gate>,
     started: Duration,
+    deadline: Option<Duration>,
     want: Want,
     attempts: Attempts,
     history: Vec<Attempt>,
@@ -105,8 +106,13 @@ pub(crate) async fn drive<T: Transport>(
         };
         match run.attempt(permit, &mut transport).await? {
             Step::Done(response, report) => return Ok((response, report)),
-            Step::Again(Duration::ZERO) => {}
-            Step::Again(wait) => Box::pin(run.gate.sleep(wait)).await,
+            Step::Again(wait) => {
+                let witness = run.call.options.witness.as_ref();
+                witness.filter(|_| !run.attempts.is_in_doubt()).inspect(|it| it.turned_back());
+                if !wait.is_zero() {
+                    Box::pin(run.gate.sleep(wait)).await;
+                }
+            }
         }
     }
 }
@@ -122,13 +128,17 @@ impl<'a> Run<'a> {
         let promise =
             gate.profile.key_promise(call.method).or(is_promised.then_some(KeyPromise::USUAL));
         let started = gate.now();
-        let deadline = call.options.deadline.or(config.deadline);
+        let from_now = |time: Duration| started + time.min(FOREVER);
+        let deadline = call.options.deadline.or(config.deadline).map(from_now);
+        let last_departure =
+            call.options.leave_within.map(from_now).into_iter().chain(deadline).min();
         let want = Want {
             route: Route::new(call.method, call.target.path),
             cost: call.options.cost,
             priority: call.options.priority,
             place: gate.take_place(),
-            deadline: deadline.map(|deadline| started + deadline.min(FOREVER)),
+            failed_at: None,
+            deadline: last_departure,
         };
         let seed = want.place ^ u64::from(started.subsec_nanos()) << 32;
         let mut attempts =
@@ -141,6 +151,7 @@ impl<'a> Run<'a> {
             config,
             gate,
             started,
+            deadline,
             want,
             attempts,
             history: Vec::new(),
@@ -164,7 +175,7 @@ impl<'a> Run<'a> {
         if let Some(why) = self.call.body.spent() {
             return Err(self.error(ErrorKind::Invalid, &format!("not sent, because {why}")));
         }
-        let deadline = self.want.deadline.map(|deadline| self.gate.instant(deadline));
+        let deadline = self.deadline.map(|deadline| self.gate.instant(deadline));
         let headers = match self.config.credentials.is_empty() {
             true => self.call.headers.clone(),
             false => match within(deadline, Box::pin(self.authorized_headers())).await {
@@ -172,6 +183,11 @@ impl<'a> Run<'a> {
                 None => return Err(self.error(ErrorKind::Deadline, "while getting a token")),
             },
         };
+        if let Some(witness) = &self.call.options.witness
+            && let Err(cause) = witness.departing().await
+        {
+            return Err(self.error(ErrorKind::Stopped, &cause.to_string()));
+        }
         permit.depart();
         let result = within(deadline, pin!(self.exchange(transport, headers))).await;
         let Some(result) = result else {
@@ -287,6 +303,10 @@ impl<'a> Run<'a> {
         };
         let obstacle = wait.and_then(|wait| self.obstacle(wait));
         if let Some(wait) = wait.filter(|_| obstacle.is_none()) {
+            if signal.verdict == Verdict::Server {
+                self.want.failed_at.get_or_insert(self.gate.now());
+                self.want.place = self.gate.take_place();
+            }
             self.log_retry(&signal);
             return Ok(Step::Again(wait));
         }
@@ -325,13 +345,13 @@ impl<'a> Run<'a> {
 
     fn log_retry(&self, signal: &Signal) {
         let (origin, attempt) = (self.call.target, self.history.len());
-        let (status, hint) = (signal.status.as_u16(), signal.wait);
+        let (status, hint_s) = (signal.status.as_u16(), signal.wait.map(|wait| wait.as_secs_f64()));
         if signal.unreadable_hint && self.gate.first_bad_hint() {
             tracing::warn!(%origin, "Retry-After could not be read, so ordinary backoff applies");
         }
         match signal.verdict {
             Verdict::Throttled => {
-                tracing::warn!(%origin, status, attempt, ?hint, "rate-limited, retrying")
+                tracing::warn!(%origin, status, attempt, hint_s, "rate-limited, retrying")
             }
             _ => tracing::info!(%origin, status, attempt, "failed, retrying"),
         }
@@ -382,7 +402,7 @@ impl<'a> Run<'a> {
                 None,
             ),
             Denial::Late => (ErrorKind::Deadline, "while waiting in the queue".into(), None),
-            Denial::Stopped => (ErrorKind::Stopped, "the pacer was stopped".into(), None),
+            Denial::Stopped => (ErrorKind::Stopped, "it was not sent".into(), None),
         };
         let mut error = self.error(kind, &message);
         error.0.retry_at = wait.map(|wait| SystemTime::now() + wait);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use paceline_core::{Learned, Quota, Route, Settings};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 use crate::builder::Config;
@@ -27,6 +27,8 @@ pub(crate) struct Gate {
     state: Mutex<State>,
     next_place: AtomicU64,
     stopped: Notify,
+    /// Places in the queue, which all of a pacer's quotas share.
+    room: Arc<Semaphore>,
     warned_of_hint: AtomicBool,
 }
 
@@ -36,10 +38,11 @@ pub(crate) struct Want {
     pub(crate) route: Route,
     pub(crate) cost: Option<f64>,
     pub(crate) priority: Priority,
-    /// A retry keeps its place, so that it is not overtaken for ever.
+    /// A refused request keeps its place. One that failed goes to the back, in case it is the cause.
     pub(crate) place: u64,
-    /// On the gate's clock.
+    /// These two are on the gate's clock.
     pub(crate) deadline: Option<Duration>,
+    pub(crate) failed_at: Option<Duration>,
 }
 
 /// Why no permit is coming.
@@ -69,6 +72,7 @@ impl Gate {
         profile: Profile,
         config: &Config,
         learned: Option<Learned>,
+        room: Arc<Semaphore>,
     ) -> Self {
         let mut settings: Settings = config.settings.clone();
         settings.limits.extend(profile.limits());
@@ -84,6 +88,7 @@ impl Gate {
             state: Mutex::new(state),
             next_place: AtomicU64::new(0),
             stopped: Notify::new(),
+            room,
             warned_of_hint: AtomicBool::new(false),
         }
     }
@@ -102,12 +107,15 @@ impl Gate {
 
     /// Waits for a permit, holding no thread and no connection.
     pub(crate) async fn acquire(self: &Arc<Self>, mut want: Want) -> Result<Permit, Denial> {
-        let signal = {
+        let (signal, _place) = {
             let mut state = self.state.lock();
             let now = self.now();
             match state.try_at_once(now, &want) {
                 Some(answer) => return answer.map(|ticket| Permit::new(self, ticket, now)),
-                None => state.enqueue(now, &mut want),
+                None => match self.room.try_acquire() {
+                    Ok(place) => (state.enqueue(now, &mut want), place),
+                    Err(_) => return Err(state.turn_away(now)),
+                },
             }
         };
         let mut queued = Queued(self, Some(want));

@@ -43,8 +43,10 @@ impl Permit {
             return Aftermath { in_outage: false, slot: None };
         };
         let in_outage = gate.change(|state, now| {
-            let is_refusal = matches!(outcome, Outcome::Answered(signal) if signal.verdict == Verdict::Throttled);
-            state.refusals += u64::from(is_refusal);
+            if let Outcome::Answered(signal) = outcome {
+                state.refusals += u64::from(signal.verdict == Verdict::Throttled);
+                state.skew_s = signal.skew_s;
+            }
             state.quota.on_outcome(now, ticket, outcome, &state.settings);
             state.in_flight -= usize::from(!keep_slot);
             state.quota.outage(now).is_some()

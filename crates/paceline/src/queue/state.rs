@@ -23,6 +23,7 @@ pub(super) struct State {
     pub(super) in_flight: usize,
     pub(super) is_stopped: bool,
     pub(super) refusals: u64,
+    pub(super) skew_s: Option<f64>,
     pub(super) last_granted: Duration,
     concurrency: usize,
     max_wait: Duration,
@@ -60,6 +61,7 @@ impl State {
             in_flight: 0,
             is_stopped: false,
             refusals: 0,
+            skew_s: None,
             last_granted: Duration::ZERO,
             concurrency,
             max_wait,
@@ -90,17 +92,36 @@ impl State {
             }
         }
         let want = *want;
-        let lane = self.lanes.entry((want.priority, want.route)).or_default();
-        let hopeless = lane.wait.and_then(|(wait, _)| too_long(now, &wait, &want, self.max_wait));
-        if let Some(denial) = hopeless {
+        if let Some(denial) = self.forecast(now, &want) {
             self.answers.insert(want.place, Err(denial));
             return signal;
         }
+        let lane = self.lanes.entry((want.priority, want.route)).or_default();
         lane.waiters.insert(want.place, Waiter { want, signal: signal.clone() });
         if lane.waiters.keys().next() == Some(&want.place) {
             self.dispatch(now);
         }
         signal
+    }
+
+    /// Why a request is not worth queueing, given what is ahead of it.
+    fn forecast(&self, now: Duration, want: &Want) -> Option<Denial> {
+        let lane = self.lanes.get(&(want.priority, want.route))?;
+        let (wait, _) = lane.wait?;
+        let is_last = lane.waiters.last_key_value().is_some_and(|(place, _)| *place < want.place);
+        too_long(now, &wait, want, self.max_wait).or_else(|| {
+            let deadline = want.deadline.filter(|_| is_last)?;
+            let first = if wait.certain { time_left(now, &wait) } else { Duration::ZERO };
+let left = first + self.quota.time_to_serve(want.route, lane.waiters.len(), &self.settings);
+            (now + left > deadline).then_some(Denial::TooLong(Reason::Queue, left))
+        })
+    }
+
+    /// For a request that finds the queue full: there is room once the first in it leaves.
+    pub(super) fn turn_away(&self, now: Duration) -> Denial {
+        let waits = self.lanes.values().filter_map(|lane| Some(time_left(now, &lane.wait?.0)));
+        let paused = self.quota.status(now).pause.map(|(_, left)| left);
+        Denial::TooLong(Reason::Queue, waits.min().or(paused).unwrap_or_default())
     }
 
     /// A waiter's answer, or else when it must look again.
@@ -210,6 +231,8 @@ impl State {
             route: want.route,
             cost: want.cost,
             deadline: want.deadline,
+            patience: Some(self.max_wait),
+            failed_at: want.failed_at,
             backlog,
             yields_to,
         };
@@ -282,6 +305,7 @@ impl State {
             waiting: self.lanes.values().map(|lane| lane.waiters.len()).sum(),
             wait: wait.or(status.pause.map(|(reason, left)| (reason, Some(left)))),
             refusals: self.refusals,
+            skew_s: self.skew_s,
         }
     }
 }

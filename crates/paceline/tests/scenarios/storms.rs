@@ -217,3 +217,70 @@ async fn live_traffic_goes_first_and_bulk_still_moves() {
     let order: String = api.seen().iter().map(|seen| &seen.path[7..]).collect();
     assert!(order.starts_with("01111111011111110111111"), "{order}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_always_fail_do_not_hold_up_the_rest() {
+    let api = Api::with(patient(), |seen| reply(if seen.path.ends_with("/0") { 500 } else { 200 }));
+    let call = |n| {
+        tokio::spawn(
+            api.get_with(&format!("{URL}/{}", u8::from(!(10..16).contains(&n))), Options::new()),
+        )
+    };
+    for call in (0..60).map(call).collect::<Vec<_>>() {
+        call.await.unwrap().unwrap();
+    }
+    let last_good = api.seen().into_iter().rfind(|seen| seen.status == 200).unwrap();
+    assert!(last_good.at < 4.0 && api.now() < 30.0, "{} {}", last_good.at, api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_with_no_reset_is_found_out_without_a_long_stall() {
+    let cases = [
+        (Algorithm::TokenBucket, 40, 20, 80, 24.0),
+        (Algorithm::OpenedWindow, 10, 3, 60, 26.0),
+        (Algorithm::OpenedWindow, 60, 60, 170, 125.0),
+    ];
+    for (algorithm, size, window, count, most) in cases {
+        let mut limit = limited(algorithm, size, window, Dialect::NoReset);
+        let api = Api::new(move |seen| limit.spend(seen.at, 1));
+        api.get_all(count).await;
+        assert!(
+            api.refusals() == 0 && api.now() < most,
+            "{size}: {} {}",
+            api.refusals(),
+            api.now()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn usage_that_is_less_than_the_charge_is_not_believed() {
+    for (stated, body) in [
+        (Some(300.0), "{}"),
+        (Some(300.0), r#"{"usage":{"total_tokens":40}}"#),
+        (None, r#"{"usage":{"total_tokens":40}}"#),
+    ] {
+        let (mut level, mut last) = (6000.0, 0.0);
+        let api = Api::with(patient(), move |seen| {
+            (level, last) = (f64::min(6000.0, level + (seen.at - last) * 600.0), seen.at);
+            let fits = level >= 300.0;
+            level -= if fits { 300.0 } else { 0.0 };
+            (reply(if fits { 200 } else { 429 }).json(body).after(0.2))
+                .header("x-ratelimit-limit-tokens", 6000)
+                .header("x-ratelimit-remaining-tokens", level.floor())
+                .header("x-ratelimit-reset-tokens", format!("{:.3}s", (6000.0 - level) / 600.0))
+        });
+        let options = stated.into_iter().fold(Options::new(), Options::cost);
+        for call in
+            (0..50).map(|_| tokio::spawn(api.get_with(URL, options.clone()))).collect::<Vec<_>>()
+        {
+            call.await.unwrap().unwrap();
+        }
+        assert!(
+            api.refusals() == 0 && api.now() < 19.0,
+            "{stated:?} {body}: {} {}",
+            api.refusals(),
+            api.now()
+        );
+    }
+}

@@ -1,0 +1,247 @@
+//! `paceline import`: sends each record of a file, once.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use http::Method;
+use paceline::Client;
+use paceline_jobs::import::{Import, Settle, Shape, Summary, Type};
+use paceline_jobs::{Control, Format, Reading};
+
+use crate::exit::{Exit, usage};
+use crate::job;
+use crate::pacing::PacingArgs;
+use crate::progress::say;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// CSV, TSV, JSON Lines, a JSON array or xlsx
+    file: PathBuf,
+    /// Where each record goes; {column} is filled in from the row
+    url: String,
+    /// Show how the file is read and what would be sent, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Send only the next N rows
+    #[arg(long, value_name = "N")]
+    first: Option<u64>,
+    #[command(flatten)]
+    request: RequestArgs,
+    #[command(flatten)]
+    reading: ReadingArgs,
+    #[command(flatten)]
+    journal: JournalArgs,
+    #[command(flatten)]
+    pacing: PacingArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Requests")]
+struct RequestArgs {
+    /// The HTTP method
+    #[arg(short = 'X', long, default_value = "POST", value_parser = |text: &str| text.to_uppercase().parse::<Method>())]
+    method: Method,
+    /// Give a column another name; dots nest it, as in City=address.city
+    #[arg(long, value_name = "COLUMN=NAME", value_parser = pair::<String>)]
+    rename: Vec<(String, String)>,
+    /// Send a column as a number, bool, list, json or string
+    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = pair::<Type>)]
+    types: Vec<(String, Type)>,
+    /// Leave a column out of the JSON
+    #[arg(long, value_name = "COLUMN")]
+    omit: Vec<String>,
+    /// Nest the columns that have dots in their names
+    #[arg(long)]
+    nest: bool,
+    /// Send cells that hold this text as null; blank cells are left out
+    #[arg(long, value_name = "TEXT")]
+    null: Option<String>,
+    /// Send up to N rows in each request, as an array
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    batch: Option<u32>,
+    /// Put the row or the array under this name
+    #[arg(long, value_name = "NAME")]
+    wrap: Option<String>,
+    /// A rejected batch stores nothing, so split it to find the bad rows
+    #[arg(long, requires = "batch")]
+    all_or_nothing: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the file (worked out by default)")]
+struct ReadingArgs {
+    /// The kind of file
+    #[arg(long)]
+    format: Option<FormatName>,
+    /// Such as utf-8, utf-16le or windows-1252
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// One character, or 'tab'
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    delimiter: Option<u8>,
+    /// The line that names the columns
+    #[arg(long, value_name = "N")]
+    header_line: Option<u64>,
+    /// The columns of a file that has no header
+    #[arg(long, value_name = "A,B,…", value_delimiter = ',', conflicts_with = "header_line")]
+    columns: Vec<String>,
+    /// The workbook's sheet
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Carrying on")]
+struct JournalArgs {
+    /// Know a row by this column, rather than by all of its content; may be repeated
+    #[arg(long, value_name = "COLUMN")]
+    key: Vec<String>,
+    /// Settle the rows whose outcome is unknown
+    #[arg(long, value_name = "HOW")]
+    unknown: Option<SettleName>,
+    /// Send rejected rows again although they have not changed
+    #[arg(long)]
+    retry_rejected: bool,
+    /// Forget earlier runs, and send every row
+    #[arg(long)]
+    restart: bool,
+    /// Name the job, so that it carries on whatever the file is called
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// Where rejected rows go [default: NAME.rejects.csv beside the input]
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Where each row's outcome and id go [default: NAME.results.csv beside the input]
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    #[value(alias = "tsv")]
+    Csv,
+    #[value(alias = "jsonl")]
+    Json,
+    Xlsx,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SettleName {
+    /// They were not stored: send them again
+    Resend,
+    /// They were stored
+    Done,
+}
+
+pub(crate) async fn run(args: Args) -> Result<Exit> {
+    let Args { file, url, dry_run, first, request, reading, journal, pacing } = args;
+    let pacing = pacing.check()?;
+    let import = Import {
+        file,
+        url: url.clone(),
+        method: request.method,
+        headers: pacing.headers.clone(),
+        reading: reading.into(),
+        shape: Shape {
+            renames: request.rename,
+            types: request.types,
+            omitted: request.omit,
+            nest: request.nest,
+            null: request.null,
+        },
+        key: journal.key,
+        batch: request.batch.map(|rows| rows as usize),
+        wrap: request.wrap,
+        all_or_nothing: request.all_or_nothing,
+        first,
+        dry_run,
+        unknown: journal.unknown.map(|how| {
+            if matches!(how, SettleName::Resend) { Settle::Resend } else { Settle::Done }
+        }),
+        retry_rejected: journal.retry_rejected,
+        restart: journal.restart,
+        job: journal.job,
+        rejects: journal.rejects,
+        results: journal.results,
+        concurrency: pacing.concurrency,
+        state_dir: job::state_dir()?,
+    };
+    let requests_each = 1.0 / import.batch.unwrap_or(1) as f64;
+    let client = Client::with_pacer(pacing.bound_to(&url)?).map_err(usage)?;
+    let pacer = client.pacer();
+    let checked = tokio::task::block_in_place(|| import.check(&client))
+        .map_err(|error| job::failure(error, pacer))?;
+    if dry_run {
+        println!("{}", checked.describe());
+        let (first, requests) = checked.preview().map_err(|error| job::failure(error, pacer))?;
+        first.inspect(|first| println!("First request: {}", pacer.secrets().mask(first)));
+        println!("Requests: {requests}. Nothing was sent.");
+        return Ok(Exit::Complete);
+    }
+    say(&checked.describe());
+    let control = Control::default();
+    let summary =
+        job::watch(checked.run(&control), (pacer, &control), ("rows", requests_each)).await?;
+    crate::pacing::wrap_up(pacer);
+    Ok(conclude(&summary, first.is_some()))
+}
+
+fn conclude(summary: &Summary, is_trial: bool) -> Exit {
+    let Summary { rows, done, rejected, failed, unknown, short, pending, .. } = *summary;
+    summary.examples.iter().for_each(|example| say(example));
+    let short_of =
+        if short > 0 { format!(", {short} missing from the API's counts") } else { String::new() };
+    say(&format!(
+        "{rows} rows: {done} done, {rejected} rejected, {failed} failed, {unknown} unknown{short_of}, {pending} pending."
+    ));
+    summary
+        .results
+        .iter()
+        .for_each(|path| say(&format!("Each row's outcome and id: {}", path.display())));
+    summary
+        .rejects
+        .iter()
+        .for_each(|path| say(&format!("Rejected rows, to fix and import: {}", path.display())));
+    if unknown > 0 {
+        say(
+            "Look for the unknown rows at the API, then settle them with --unknown resend or --unknown done.",
+        );
+    }
+    let exit = match &summary.halt {
+        Some(halt) => Exit::announce(halt),
+        None if pending > 0 && !is_trial => Exit::Incomplete,
+        None if rejected + failed + unknown + short > 0 => Exit::Flawed,
+        None => Exit::Complete,
+    };
+    if pending + failed > 0 {
+        say("To carry on, run the same command again (without --restart or --first).");
+    }
+    exit
+}
+
+impl From<ReadingArgs> for Reading {
+    fn from(args: ReadingArgs) -> Self {
+        let ReadingArgs { format, encoding, delimiter, header_line, columns, sheet } = args;
+        let format = format.map(|name| match name {
+            FormatName::Csv => Format::Delimited,
+            FormatName::Json => Format::Json,
+            FormatName::Xlsx => Format::Xlsx,
+        });
+        Self { format, encoding, delimiter, header_line, columns, sheet }
+    }
+}
+
+fn pair<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
+    let (column, value) =
+        text.rsplit_once('=').ok_or("it needs an = between the column and the value")?;
+    Ok((column.trim().into(), value.trim().parse().map_err(|cause: T::Err| cause.to_string())?))
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] => Ok(*byte),
+        _ => Err("write one ASCII character, or 'tab'"),
+    }
+}

@@ -1,0 +1,192 @@
+//! `paceline proxy` and `paceline run`.
+
+mod child;
+mod config;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use paceline::{Pacer, Preset};
+use paceline_proxy::{Metrics, Proxy, Server, Upstream};
+
+use crate::exit::{Exit, usage};
+use crate::pacing::{PacingArgs, address, duration, secret_from};
+use crate::progress::say;
+use crate::signals::Interrupts;
+
+const HEADERS: &str = "\
+A request can carry these headers, which are not forwarded:
+  Paceline-Priority: high|normal|low    Paceline-Cost: 2000    Paceline-Max-Wait: 5s";
+
+#[derive(clap::Args)]
+#[command(after_help = HEADERS)]
+pub(crate) struct Args {
+    /// The API's base URL
+    #[arg(required_unless_present = "config")]
+    upstream: Option<String>,
+    /// Where to listen; a port alone means loopback
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8430", value_parser = address)]
+    listen: SocketAddr,
+    /// Serve the upstreams that this TOML file describes
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "listen", "token_env", "max_queue", "PacingArgs"])]
+    config: Option<PathBuf>,
+    /// Require callers to send this variable's value, as Paceline-Token or as their API key
+    #[arg(long, value_name = "VAR")]
+    token_env: Option<String>,
+    /// On SIGTERM, keep serving the queue for this long
+    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = duration)]
+    drain: Duration,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = HEADERS)]
+pub(crate) struct RunArgs {
+    /// The API's base URL
+    upstream: String,
+    /// The variable from which the command reads its base URL; may be repeated
+    #[arg(long, value_name = "VAR", required = true)]
+    url_env: Vec<String>,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+#[derive(clap::Args)]
+struct CommonArgs {
+    /// The most requests that may wait [default: 20000]
+    #[arg(long, value_name = "N")]
+    max_queue: Option<usize>,
+    /// Serve /metrics and /healthz here
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    admin: Option<SocketAddr>,
+    #[command(flatten)]
+    pacing: PacingArgs,
+}
+
+/// One upstream, from the flags or from the file.
+struct Spec {
+    name: Option<String>,
+    url: String,
+    listen: SocketAddr,
+    token_env: Option<String>,
+    max_queue: Option<usize>,
+    pacing: PacingArgs,
+}
+
+struct Running {
+    server: Server,
+    /// Each proxy's URL, its upstream's name and its pacer.
+    proxies: Vec<(String, String, Pacer)>,
+}
+
+pub(crate) async fn serve(args: Args) -> Result<Exit> {
+    let CommonArgs { max_queue, admin, pacing } = args.common;
+    let (specs, admin) = match &args.config {
+        Some(path) => config::read(path).map(|(specs, stated)| (specs, admin.or(stated)))?,
+        None => {
+            let url = args.upstream.unwrap_or_default();
+            (
+                vec![Spec {
+                    name: None,
+                    url,
+                    listen: args.listen,
+                    token_env: args.token_env,
+                    max_queue,
+                    pacing,
+                }],
+                admin,
+            )
+        }
+    };
+    let mut interrupts = Interrupts::listen()?;
+    let Running { server, proxies } = start(specs, admin)?;
+    for (url, name, _) in &proxies {
+        println!("{url}");
+        say(&format!("Pacing {name} at {url}. Use that as the base URL."));
+    }
+    interrupts.next().await;
+    say("Draining. Press Ctrl-C again to stop at once.");
+    tokio::select! {
+        () = server.drain(args.drain) => {}
+        () = interrupts.next() => {}
+    }
+    proxies.iter().for_each(|(_, _, pacer)| crate::pacing::wrap_up(pacer));
+    Ok(Exit::Complete)
+}
+
+/// Returns the command's exit code.
+pub(crate) async fn run(args: RunArgs) -> Result<u8> {
+    let CommonArgs { max_queue, admin, pacing } = args.common;
+    let listen = ([127, 0, 0, 1], 0).into();
+    let Running { server, proxies } = start(
+        vec![Spec { name: None, url: args.upstream, listen, token_env: None, max_queue, pacing }],
+        admin,
+    )?;
+    let (url, _, pacer) = &proxies[0];
+    let code = child::supervise(&args.command, &args.url_env, url).await;
+    server.drain(Duration::ZERO).await;
+    crate::pacing::wrap_up(pacer);
+    code
+}
+
+fn start(specs: Vec<Spec>, admin: Option<SocketAddr>) -> Result<Running> {
+    let (mut server, mut metrics, mut proxies) =
+        (Server::default(), Metrics::default(), Vec::new());
+    for spec in specs {
+        let (listen, upstream) = (spec.listen, spec.check()?);
+        let (name, pacer) = (upstream.name.clone(), upstream.pacer.clone());
+        let address = match server.serve(listen, Proxy::new(upstream, &mut metrics).map_err(usage)?)
+        {
+            Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => {
+                return Err(usage(format!(
+                    "cannot listen on {listen}: {cause}; name one with --token-env"
+                )));
+            }
+            other => other.with_context(|| format!("cannot listen on {listen}"))?,
+        };
+        proxies.push((format!("http://{address}"), name, pacer));
+    }
+    if let Some(admin) = admin {
+        let address = server
+            .serve_admin(admin, metrics)
+            .with_context(|| format!("cannot listen on {admin}"))?;
+        say(&format!("Metrics are at http://{address}/metrics"));
+    }
+    Ok(Running { server, proxies })
+}
+
+impl Spec {
+    fn check(mut self) -> Result<Upstream> {
+        let url = url::Url::parse(&self.url)
+            .map_err(|_| usage("the upstream must be a URL such as https://api.example.com"))?;
+        let max_wait = self.pacing.max_wait.unwrap_or(Preset::Interactive.max_wait());
+        // A model's answer can take minutes, and a stream holds its place until it ends.
+        self.pacing.timeout.get_or_insert(Duration::from_secs(600));
+        self.pacing.concurrency.get_or_insert(1024);
+        let pacing = self.pacing.check()?.adjusted(|builder| {
+            // Each request brings its own longest wait.
+            builder
+                .preset(Preset::Interactive)
+                .max_wait(Duration::MAX)
+                .max_queue(self.max_queue.unwrap_or(20_000))
+        });
+        Ok(Upstream {
+            name: self
+                .name
+                .unwrap_or_else(|| url[url::Position::BeforeHost..url::Position::AfterPort].into()),
+            supplied: pacing.credential_names(),
+            headers: pacing.headers.clone(),
+            pacer: pacing.bound_to(&self.url)?,
+            token: self.token_env.map(|name| secret_from("--token-env", &name)).transpose()?,
+            max_wait,
+            url,
+        })
+    }
+}

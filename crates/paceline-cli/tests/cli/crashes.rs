@@ -1,0 +1,83 @@
+//! Kills at random moments, and a full disk. `PACELINE_KILLS` sets the number for each job.
+
+use std::time::Duration;
+
+use paceline_sandbox::{Api, Sandbox};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use crate::harness::*;
+use crate::import::people;
+
+fn kills() -> usize {
+    std::env::var("PACELINE_KILLS").map_or(15, |kills| kills.parse().unwrap())
+}
+
+async fn faulty(records: usize) -> Sandbox {
+    sandbox(Api::Norbelys, |config| {
+        (config.faults, config.records, config.latency) =
+            (0.03, records, Duration::from_millis(15));
+        config.policy.limit = 100_000;
+    })
+    .await
+}
+
+async fn kill_again_and_again(scratch: &Scratch, command: &str) {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(7);
+    for kill in 0..kills() {
+        let mut child = scratch.start(command);
+        tokio::time::sleep(Duration::from_millis(rng.random_range(10..700))).await;
+        assert!(
+            child.try_wait().unwrap().is_none(),
+            "the job ended before kill {kill}: {}",
+            finish(child).await.stderr
+        );
+        child.kill().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_import_loses_and_repeats_nothing() {
+    let (api, scratch, rows) = (faulty(0).await, Scratch::new(), 150 * kills());
+    scratch.write("in.csv", people(rows));
+    let command =
+        format!("import in.csv {}/v1/people --profile norbelys --bearer-env TOKEN", api.url());
+    kill_again_and_again(&scratch, &format!("{command} --concurrency 4")).await;
+    assert!(api.tally().records > 0 && api.tally().faults > 0);
+    // A row sent twice under different keys would be rejected as a duplicate.
+    scratch.run(&command).await.exits(0).says(&format!("{rows} done"));
+    assert_eq!(api.tally().records, rows);
+}
+
+#[tokio::test]
+async fn an_export_ends_with_the_same_bytes_as_a_clean_run() {
+    let (api, scratch) = (faulty(300 * kills()).await, Scratch::new());
+    let command = |file, size| {
+        format!(
+            "export {}/v1/people -o {file} --page-size {size} --profile norbelys --bearer-env TOKEN",
+            api.url()
+        )
+    };
+    scratch.run(&command("clean", 500)).await.exits(0);
+    kill_again_and_again(&scratch, &command("killed", 10)).await;
+    assert!(!scratch.read("killed.partial").is_empty());
+    scratch.run(&command("killed", 10)).await.exits(0);
+    assert!(scratch.read("killed") == scratch.read("clean"));
+}
+
+/// A limit on file size fails writes as a full disk does, and needs no privilege.
+#[tokio::test]
+async fn a_full_disk_gives_a_clear_error_and_a_job_that_resumes() {
+    let (api, scratch) = (sandbox(Api::Norbelys, |_| {}).await, Scratch::new());
+    scratch.write("in.csv", people(2000));
+    let url = format!("{}/v1/people --profile norbelys --bearer-env TOKEN", api.url());
+    for job in [format!("import in.csv {url}"), format!("export {url} -o out")] {
+        let cramped = format!("trap '' XFSZ; ulimit -f 700; exec {BINARY} {job}");
+        finish(scratch.program("sh").args(["-c", &cramped]).spawn().unwrap())
+            .await
+            .exits(1)
+            .says("run the same command");
+        scratch.run(&job).await.exits(0);
+    }
+    assert_eq!((api.tally().records, scratch.read("out").lines().count()), (2000, 2000));
+}

@@ -1,0 +1,78 @@
+//! Files as people save them.
+
+use crate::harness::*;
+
+const CLEAN: &str = "name,zip,note\nZoë Müller,00731,\"a, \"\"b\"\"\nc\"\nRené,12E4,\n";
+
+fn expected() -> Vec<String> {
+    [
+        r#"{"name":"René","zip":"12E4"}"#,
+        r#"{"name":"Zoë Müller","zip":"00731","note":"a, \"b\"\nc"}"#,
+    ]
+    .map(Into::into)
+    .into()
+}
+
+fn workbook() -> Vec<u8> {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write(0, 0, "Contacts, 2026").unwrap().write_row(2, 0, ["name", "zip", "note"]).unwrap();
+    sheet
+        .write_row(3, 0, ["Zoë Müller", "00731", "a, \"b\"\nc"])
+        .unwrap()
+        .write_row(5, 0, ["René", "12E4"])
+        .unwrap();
+    workbook.add_worksheet();
+    workbook.save_to_buffer().unwrap()
+}
+
+#[tokio::test]
+async fn each_way_of_saving_gives_the_same_requests() {
+    let separated = |by: &str| CLEAN.replace(',', by).replace(&format!("a{by} "), "a, ");
+    let utf16 =
+        format!("\u{feff}{}", separated("\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let files: [Vec<u8>; 12] = [
+        CLEAN.into(),
+        format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into(),
+        CLEAN.replace('\n', "\r").into(),
+        separated(";").into(),
+        format!("sep=|\n{}", separated("|")).into(),
+        utf16,
+        CLEAN.chars().map(|c| c as u8).collect(),
+        format!("Contacts,,\n\n{},,\n\n", CLEAN.replace("name,zip,note", " name , zip ,note "))
+            .into(),
+        format!("Exported on 3 May, by Ann\n{}", separated(";")).into(),
+        expected().join("\r\n\n").into(),
+        format!("[\n  {}\n]", expected().join(",\n  ").replace("\":", "\": ")).into(),
+        workbook(),
+    ];
+    for (index, file) in files.into_iter().enumerate() {
+        let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+        scratch.write("in", file);
+        scratch.run(&format!("import in {}", api.url)).await.exits(0);
+        assert_eq!(api.stored(), expected(), "file {index}");
+    }
+}
+
+#[tokio::test]
+async fn a_doubtful_file_names_the_line_and_the_flag_and_sends_nothing() {
+    let stray = [format!("a,b\n{}", "é,ü\n".repeat(900)).as_bytes(), b"\xe9,x\n"].concat();
+    let cases: [(Vec<u8>, &str, &str); 9] = [
+        (stray, "line 902", "--encoding"),
+        ("a,b;c\n1,2;3\n".into(), "line 1", "--delimiter"),
+        ("a,b\n1,2\n3,4,5\n6,7\n".into(), "line 3", "no name"),
+        ("a,b\n1,\"2\n3,4\n".into(), "line 2", "never closed"),
+        ("a,a\n1,2\n".into(), "line 1", "two columns"),
+        ("ann@x.io,Ann\nbo@x.io,Bo\n".into(), "line 1", "--columns"),
+        (format!("a,b\n1,{}\n", "x".repeat(2 << 20)).into(), "line 2", "over 1 MiB"),
+        ("{\"a\":1}\n{\"a\":}\n".into(), "line 2", "not valid JSON"),
+        ("[{\"a\":1},\n{\"a\":2}".into(), "line 2", "cut short"),
+    ];
+    let api = Mock::start(|_| json(201, "{}")).await;
+    for (file, line, advice) in cases {
+        let scratch = Scratch::new();
+        scratch.write("in", file);
+        scratch.run(&format!("import in {}", api.url)).await.exits(2).says(line).says(advice);
+    }
+    assert_eq!(api.count(), 0);
+}

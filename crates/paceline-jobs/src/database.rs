@@ -1,0 +1,108 @@
+//! A job's SQLite file: versioned, private to its owner, and used by one process at a time.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, OptionalExtension};
+use sha2::{Digest, Sha256};
+
+use crate::JobError;
+use crate::error::{Result, in_file};
+
+pub(crate) type Digest16 = [u8; 16];
+
+pub(crate) struct Database {
+    pub(crate) connection: Connection,
+    pub(crate) path: PathBuf,
+    /// The system lets go of it when the process ends, however that happens.
+    _lock: File,
+}
+
+impl Database {
+    /// Opens `name` in `directory`, making it from `schema` if it is new.
+    pub(crate) fn open(directory: &Path, name: &str, version: i32, schema: &str) -> Result<Self> {
+        std::fs::create_dir_all(directory).map_err(in_file(directory))?;
+        let (path, lock_path) =
+            (directory.join(format!("{name}.sqlite")), directory.join(format!("{name}.lock")));
+        let lock = private_file(&lock_path)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(JobError::Busy),
+            other => other.map_err(in_file(&lock_path))?,
+        }
+        private_file(&path)?;
+        let connection = Connection::open(&path)?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -24000",
+        )?;
+        match connection.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? {
+            0 => connection.execute_batch(&format!(
+                "BEGIN; CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL); {schema}; PRAGMA user_version = {version}; COMMIT"
+            ))?,
+            found if found == version => {}
+            found => {
+                let problem = format!("{} has format {found}, and this build reads {version}; upgrade Paceline", path.display());
+                return Err(JobError::Journal(problem));
+            }
+        }
+        Ok(Self { connection, path, _lock: lock })
+    }
+
+    pub(crate) fn fact(&self, name: &str) -> Result<Option<String>> {
+        let query = "SELECT value FROM facts WHERE name = ?";
+        Ok(self.connection.query_row(query, [name], |row| row.get(0)).optional()?)
+    }
+
+    pub(crate) fn set_fact(&self, name: &str, value: &str) -> Result<()> {
+        self.connection
+            .prepare_cached("REPLACE INTO facts VALUES (?, ?)")?
+            .execute([name, value])?;
+        Ok(())
+    }
+}
+
+/// Opens a file for writing, making it for its owner alone if it is new.
+pub(crate) fn private_file(path: &Path) -> Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).read(true).write(true).truncate(false).open(path).map_err(in_file(path))
+}
+
+/// Hashes parts so that no two different lists of them run together.
+pub(crate) fn digest(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Digest16 {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.as_ref().len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    std::array::from_fn({
+        let whole = hash.finalize();
+        move |index| whole[index]
+    })
+}
+
+pub(crate) fn hex(digest: Digest16) -> String {
+    format!("{:032x}", u128::from_be_bytes(digest))
+}
+
+/// A digest of a file's contents, to tell whether it is still as we wrote it.
+pub(crate) fn fingerprint(path: &Path) -> Option<String> {
+    let (mut file, mut running, mut chunk) =
+        (File::open(path).ok()?, Digest16::default(), Vec::new());
+    while (&mut file).take(1 << 20).read_to_end(&mut chunk).ok()? > 0 {
+        running = digest([&running[..], &chunk]);
+        chunk.clear();
+    }
+    Some(hex(running))
+}
+
+/// The path with its directory resolved, so that a job is the same from any working directory.
+pub(crate) fn anchored(path: &Path) -> Result<PathBuf> {
+    let directory =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let directory = directory
+        .canonicalize()
+        .map_err(|cause| JobError::Input(format!("{}: {cause}", directory.display())))?;
+    Ok(directory.join(path.file_name().unwrap_or_default()))
+}

@@ -1,0 +1,128 @@
+//! One sheet of an Excel workbook. Its cells become the text that a CSV of it would hold.
+
+use std::path::Path;
+
+use calamine::{DataRef, ExcelDateTime, Reader, SheetVisible, Xlsx, XlsxError};
+
+use super::table::{self, Row, is_blank};
+use super::{LARGEST_RECORD, Layout, Reading, Sink};
+use crate::JobError;
+use crate::error::{Result, at_line};
+
+const MOST_COLUMNS: u32 = 16_384;
+
+fn unreadable(cause: XlsxError) -> JobError {
+    JobError::Input(format!("the workbook cannot be read: {cause}"))
+}
+
+pub(super) fn read(path: &Path, reading: &Reading, sink: Sink) -> Result<Layout> {
+    let mut workbook: Xlsx<_> = calamine::open_workbook(path).map_err(unreadable)?;
+    let sheet = choose_sheet(&mut workbook, reading.sheet.as_deref())?;
+    let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(unreadable)?;
+    let mut texts = std::iter::from_fn(|| cells.next_cell().map_err(unreadable).transpose())
+        .map(|cell| {
+            cell.and_then(|cell| {
+                Ok((cell.get_position(), text(cell.get_value(), cell.get_position())?))
+            })
+        })
+        .filter(|cell| !cell.as_ref().is_ok_and(|(_, text)| is_blank(text)))
+        .fuse()
+        .peekable();
+    let mut width = 2;
+    let mut next_row = || -> Result<Option<Row>> {
+        let Some(((row, column), first)) = texts.next().transpose()? else {
+            return Ok(None);
+        };
+        let (line, mut cells, mut bytes) = (u64::from(row) + 1, vec![String::new(); width], 0);
+        let mut cell = Some((column, first));
+        while let Some((column, text)) = cell {
+            bytes += text.len();
+            if bytes > LARGEST_RECORD || column >= MOST_COLUMNS {
+                return Err(at_line(line, "the row is over 1 MiB"));
+            }
+            width = width.max(column as usize + 1);
+            cells.resize(width, String::new());
+            cells[column as usize] = text;
+            let same_row =
+                texts.next_if(|cell| cell.as_ref().is_ok_and(|((other, _), _)| *other == row));
+            cell = same_row.transpose()?.map(|((_, column), text)| (column, text));
+        }
+        Ok(Some((line, cells)))
+    };
+    let (columns, header) =
+        table::read(std::iter::from_fn(|| next_row().transpose()), reading, sink)?;
+    Ok(Layout {
+        description: format!("xlsx, sheet {sheet:?}, {header}"),
+        columns,
+        delimiter: b',',
+        wants_mark: true,
+    })
+}
+
+/// The sheet named, or else the only visible one that holds anything.
+fn choose_sheet<R: std::io::Read + std::io::Seek>(
+    workbook: &mut Xlsx<R>,
+    named: Option<&str>,
+) -> Result<String> {
+    let sheets = workbook.sheets_metadata().to_vec();
+    let mut has_cells = |name: &str| {
+        let Ok(mut cells) = workbook.worksheet_cells_reader(name) else {
+            return false;
+        };
+        std::iter::from_fn(|| cells.next_cell().ok()?)
+            .any(|cell| *cell.get_value() != DataRef::Empty)
+    };
+    let fits = sheets.iter().filter(|sheet| match named {
+        Some(named) => sheet.name.to_lowercase() == named.to_lowercase(),
+        None => sheet.visible == SheetVisible::Visible && has_cells(&sheet.name),
+    });
+    match fits.collect::<Vec<_>>().as_slice() {
+        [sheet] => Ok(sheet.name.clone()),
+        _ => {
+            let names: Vec<&str> = sheets.iter().map(|sheet| sheet.name.as_str()).collect();
+            Err(JobError::Input(format!(
+                "the workbook has the sheets {names:?}; name the one to import with --sheet"
+            )))
+        }
+    }
+}
+
+fn text(value: &DataRef, (row, column): (u32, u32)) -> Result<String> {
+    let problem =
+        |what: String| Err(at_line(u64::from(row) + 1, format!("column {} {what}", column + 1)));
+    Ok(match value {
+        DataRef::Empty => String::new(),
+        DataRef::Int(number) => number.to_string(),
+        DataRef::Float(number) if number.abs() >= 1e15 => {
+            return problem(
+                "holds a number of over 15 digits, which Excel has rounded; enter it as text"
+                    .into(),
+            );
+        }
+        // To the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3.
+        DataRef::Float(number) => format!("{number:.14e}").parse().unwrap_or(*number).to_string(),
+        DataRef::Bool(truth) => truth.to_string(),
+        DataRef::SharedString(text) => text.replace("\r\n", "\n"),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {
+            text.replace("\r\n", "\n")
+        }
+        DataRef::DateTime(time) => iso(time),
+        DataRef::Error(error) => {
+            return problem(format!("holds the error {error}; mend or clear it"));
+        }
+    })
+}
+
+fn iso(time: &ExcelDateTime) -> String {
+    if time.is_duration() || time.as_f64() < 1.0 {
+        let seconds = (time.as_f64() * 86_400.0).round() as i64;
+        return format!("{:02}:{:02}:{:02}", seconds / 3600, seconds % 3600 / 60, seconds % 60);
+    }
+    let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
+    let date = format!("{year:04}-{month:02}-{day:02}");
+    if time.as_f64().fract() == 0.0 {
+        date
+    } else {
+        format!("{date}T{hour:02}:{minute:02}:{second:02}")
+    }
+}

@@ -1,0 +1,172 @@
+//! One request's way to the upstream and back.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::uri::{Authority, Scheme};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version, header,
+};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use paceline::{Pacer, Report, ResponseBody, Verdict};
+use url::Url;
+
+use crate::guard::Guard;
+use crate::links::Links;
+use crate::metrics::{Counters, Ending};
+use crate::refusal::Refusal;
+use crate::server::LARGEST_HEAD;
+use crate::{Metrics, headers};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Below the idle limits of common servers, so that no write goes out on a closing connection.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
+
+pub(crate) type Reply = Response<Either<ResponseBody<Incoming>, Full<Bytes>>>;
+
+/// An API to stand in front of.
+pub struct Upstream {
+    /// Its name in metrics.
+    pub name: String,
+    /// Its base URL. A request's path is added to this one's.
+    pub url: Url,
+    /// Its quotas, and any credentials that the proxy supplies.
+    pub pacer: Pacer,
+    /// The headers in which the pacer supplies credentials. A caller's own are dropped.
+    pub supplied: Vec<HeaderName>,
+    /// Headers to set on every request.
+    pub headers: HeaderMap,
+    /// What callers must show to use the proxy.
+    pub token: Option<String>,
+    /// The longest that a request is held, unless it says otherwise.
+    pub max_wait: Duration,
+}
+
+/// Serves one upstream.
+pub struct Proxy {
+    pub(crate) upstream: Upstream,
+    scheme: Scheme,
+    authority: Authority,
+    host: HeaderValue,
+    /// The base URL's path, with no slash at its end.
+    prefix: String,
+    guard: Guard,
+    links: Links,
+    key_header: HeaderName,
+    client: Client<HttpsConnector<HttpConnector>, paceline::Body>,
+    counters: Counters,
+}
+
+impl Proxy {
+    /// Fails if the URL is not a base URL, or if it needs TLS and the system has no roots.
+    pub fn new(upstream: Upstream, metrics: &mut Metrics) -> io::Result<Self> {
+        let url = &upstream.url;
+        let is_base =
+            url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
+        if !is_base || !matches!(url.scheme(), "http" | "https") {
+            return Err(io::Error::other(
+                "the upstream must be an http:// or https:// URL with no user, password or query",
+            ));
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider).map_err(io::Error::other)?;
+        let connector = tls.https_or_http().enable_all_versions().wrap_connector(tcp);
+        let mut client = Client::builder(TokioExecutor::new());
+        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        Ok(Self {
+            scheme: url.scheme().parse().map_err(io::Error::other)?,
+            authority: url.authority().parse().map_err(io::Error::other)?,
+            host: url.authority().parse().map_err(io::Error::other)?,
+            prefix: url.path().trim_end_matches('/').into(),
+            guard: Guard::new(&upstream),
+            links: Links::new(url),
+            key_header: upstream.pacer.profile(url.host_str().unwrap_or_default()).key_header(),
+            client: client.build(connector),
+            counters: metrics.add(&upstream),
+            upstream,
+        })
+    }
+
+    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Reply {
+        self.forward(request).await.unwrap_or_else(|refusal| {
+            self.counters.count(refusal.ending, refusal.attempts);
+            refusal.into_reply()
+        })
+    }
+
+    async fn forward(&self, mut request: Request<Incoming>) -> Result<Reply, Refusal> {
+        let own_host = match request.uri().authority() {
+            Some(authority) if request.version() == Version::HTTP_2 => {
+                authority.as_str().parse().ok()
+            }
+            _ => request.headers().get(header::HOST).cloned(),
+        };
+        // hyper's own limit is on its buffer, which one large read can overshoot.
+        let sizes = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+        if sizes.sum::<usize>() > LARGEST_HEAD {
+            return Err(Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "bad-request", "the headers are over 64 KiB"));
+        }
+        self.guard.admit(&mut request, own_host.as_ref())?;
+        let options = headers::take_options(request.headers_mut(), self.upstream.max_wait)?;
+        let has_own_key =
+            !request.method().is_idempotent() && request.headers().contains_key(&self.key_header);
+        self.address(&mut request)?;
+        request.extensions_mut().insert(options);
+
+        let send = |mut request: Request<paceline::Body>| {
+            // HTTP/2 carries the host in the URI, and some servers refuse to see it twice.
+            if self.scheme == Scheme::HTTP {
+                request.headers_mut().insert(header::HOST, self.host.clone());
+            }
+            self.client.request(request)
+        };
+        let mut response = self.upstream.pacer.call(tower::service_fn(send), request).await?;
+
+        let report = response.extensions_mut().remove::<Report>();
+        let (attempts, is_final) = report.map_or((1, false), |report| {
+            let was_retried = report.verdict != Verdict::Accepted && report.attempts > 1;
+            (report.attempts, was_retried || (report.outcome_unknown && !has_own_key))
+        });
+        self.counters.count(Ending::Answered, attempts);
+        *response.version_mut() = Version::HTTP_11;
+        let headers = response.headers_mut();
+        headers::drop_hop_by_hop(headers);
+        self.links.rewrite(headers, own_host.as_ref());
+        if is_final {
+            headers::forbid_retry(headers);
+        }
+        Ok(response.map(Either::Left))
+    }
+
+    /// Points the request at the upstream, whatever its target or `Host` said.
+    fn address(&self, request: &mut Request<Incoming>) -> Result<(), Refusal> {
+        let target = request.uri().path_and_query().filter(|target| target.path().starts_with('/'));
+        let target = target.ok_or_else(|| {
+            Refusal::new(StatusCode::BAD_REQUEST, "bad-request", "the target must be a path")
+        })?;
+        let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone());
+        let uri = match self.prefix.as_str() {
+            "" => uri.path_and_query(target.clone()),
+            prefix => uri.path_and_query(format!("{prefix}{target}")),
+        };
+        *request.uri_mut() = uri.build().map_err(|_| {
+            Refusal::new(StatusCode::URI_TOO_LONG, "bad-request", "the target is too long")
+        })?;
+        let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
+        headers::prepare_request(request.headers_mut(), version);
+        if !self.upstream.headers.is_empty() {
+            request.headers_mut().extend(self.upstream.headers.clone());
+        }
+        Ok(())
+    }
+}
