@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use paceline::{Client, Pacer};
+use paceline::{Client, Connections, Pacer};
 use paceline_sandbox::{Algorithm, Api, Config, Policy, Sandbox};
 use serde_json::{Value, json};
 
@@ -52,16 +52,10 @@ fn person(number: usize) -> Value {
     json!({"email": format!("person{number}@example.com")})
 }
 
-/// A system proxy could not reach this process's sandbox.
-fn direct() -> reqwest::ClientBuilder {
-    reqwest::Client::builder().no_proxy().tls_certs_only([])
-}
-
 async fn with_paceline(sandbox: &Sandbox) -> Result<Duration> {
     let pacer = Pacer::builder().bearer(&sandbox.url(), TOKEN).build()?;
     let mut progress = Progress::new(&pacer, "people");
-    let (client, url) =
-        (Client::with_reqwest(pacer, direct())?, format!("{}/v1/people", sandbox.url()));
+    let (client, url) = (Client::with_pacer(pacer)?, format!("{}/v1/people", sandbox.url()));
     let create = |number| client.post(&url).json(&person(number)).send();
     let mut answers = stream::iter(0..PEOPLE).map(create).buffer_unordered(WORKERS);
     let mut count = Count { done: 0, total: Some(PEOPLE as u64), requests_each: 1.0 };
@@ -78,11 +72,13 @@ async fn with_paceline(sandbox: &Sandbox) -> Result<Duration> {
 }
 
 async fn with_retry_loop(sandbox: &Sandbox) -> Result<Duration> {
-    let (client, url) = (direct().build()?, format!("{}/v1/people", sandbox.url()));
+    let (client, url) = (Connections::new(&Pacer::new())?, format!("{}/v1/people", sandbox.url()));
     let create = async |number| {
         for retry in 0..=PLAIN_RETRIES {
-            let request = client.post(&url).bearer_auth(TOKEN).body(person(number).to_string());
-            let response = request.send().await.ok()?;
+            let request =
+                http::Request::post(&url).header("authorization", format!("Bearer {TOKEN}"));
+            let response =
+                client.send(request.body(person(number).to_string().into()).ok()?).await.ok()?;
             let wait = response.headers().get("retry-after").filter(|_| retry < PLAIN_RETRIES)?;
             tokio::time::sleep(Duration::from_secs(wait.to_str().ok()?.parse().ok()?)).await;
         }

@@ -23,6 +23,10 @@ use tracing_subscriber::prelude::*;
 
 use exit::Exit;
 
+/// The system's allocator took a tenth of the proxy's time outside the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Sends work to a rate-limited HTTP API as fast as it allows, without being refused, losing
 /// nothing and repeating nothing.
 #[derive(Parser)]

@@ -10,11 +10,7 @@ use http::{
 };
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use paceline::{Pacer, Report, ResponseBody, Verdict};
+use paceline::{Connections, Pacer, Report, ResponseBody, Verdict};
 use url::Url;
 
 use crate::guard::Guard;
@@ -23,10 +19,6 @@ use crate::metrics::{Counters, Ending};
 use crate::refusal::Refusal;
 use crate::server::LARGEST_HEAD;
 use crate::{Metrics, headers};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Below the idle limits of common servers, so that no write goes out on a closing connection.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
 
 pub(crate) type Reply = Response<Either<ResponseBody<Incoming>, Full<Bytes>>>;
 
@@ -59,7 +51,7 @@ pub struct Proxy {
     guard: Guard,
     links: Links,
     key_header: HeaderName,
-    client: Client<HttpsConnector<HttpConnector>, paceline::Body>,
+    connections: Connections,
     counters: Counters,
 }
 
@@ -74,15 +66,6 @@ impl Proxy {
                 "the upstream must be an http:// or https:// URL with no user, password or query",
             ));
         }
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider).map_err(io::Error::other)?;
-        let connector = tls.https_or_http().enable_all_versions().wrap_connector(tcp);
-        let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
         Ok(Self {
             scheme: url.scheme().parse().map_err(io::Error::other)?,
             authority: url.authority().parse().map_err(io::Error::other)?,
@@ -91,7 +74,7 @@ let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provi
             guard: Guard::new(&upstream),
             links: Links::new(url),
             key_header: upstream.pacer.profile(url.host_str().unwrap_or_default()).key_header(),
-            client: client.build(connector),
+            connections: Connections::new(&upstream.pacer).map_err(io::Error::other)?,
             counters: metrics.add(&upstream),
             upstream,
         })
@@ -114,7 +97,11 @@ let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provi
         // hyper's own limit is on its buffer, which one large read can overshoot.
         let sizes = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
         if sizes.sum::<usize>() > LARGEST_HEAD {
-            return Err(Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "bad-request", "the headers are over 64 KiB"));
+            return Err(Refusal::new(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "bad-request",
+                "the headers are over 64 KiB",
+            ));
         }
         self.guard.admit(&mut request, own_host.as_ref())?;
         let options = headers::take_options(request.headers_mut(), self.upstream.max_wait)?;
@@ -128,7 +115,7 @@ let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provi
             if self.scheme == Scheme::HTTP {
                 request.headers_mut().insert(header::HOST, self.host.clone());
             }
-            self.client.request(request)
+            self.connections.send(request)
         };
         let mut response = self.upstream.pacer.call(tower::service_fn(send), request).await?;
 

@@ -182,7 +182,7 @@ impl Body {
         }
     }
 
-    #[cfg(feature = "client")]
+    #[cfg(feature = "middleware")]
     pub(crate) fn into_reqwest(self) -> Option<reqwest::Body> {
         match self.0 {
             Kind::Bytes(bytes) => (!bytes.is_empty()).then(|| bytes.into()),

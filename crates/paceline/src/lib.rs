@@ -51,7 +51,7 @@ mod witness;
 pub use body::Body;
 pub use builder::Builder;
 #[cfg(feature = "client")]
-pub use client::{Client, Request, Response};
+pub use client::{Client, Connections, Request, Response};
 pub use credentials::Token;
 pub use error::{Attempt, Error, ErrorKind};
 pub use layer::{Pace, PaceLayer};

@@ -4,7 +4,6 @@ use http::{Extensions, HeaderMap};
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error as MiddlewareError, Middleware, Next};
 
-use crate::client::{failure, fill};
 use crate::driver::{Call, Failure, Transport, drive};
 use crate::layer::replayable;
 use crate::response::Reading;
@@ -86,10 +85,13 @@ impl Transport for Rest<'_, '_> {
         body: Body,
     ) -> Result<http::Response<reqwest::Body>, Failure> {
         let mut request = self.template.try_clone().expect("a request with no body can be cloned");
-        fill(&mut request, headers, body);
+        (*request.headers_mut(), *request.body_mut()) = (headers, body.into_reqwest());
         let response = self.next.clone().run(request, self.extensions).await;
         let response = response.map_err(|error| match error {
-            MiddlewareError::Reqwest(error) => failure(error),
+            MiddlewareError::Reqwest(error) => Failure {
+                never_left: error.is_connect() || error.is_builder(),
+                cause: error.without_url().into(),
+            },
             MiddlewareError::Middleware(error) => Failure::of(error.into()),
         })?;
         let url: Url = response.url().clone();

@@ -1,33 +1,27 @@
 //! The ready client.
 
+mod connections;
 mod redirect;
 mod request;
 mod response;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use http::{HeaderMap, Method};
-use url::Url;
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
+use http_body::Body as _;
 
 use crate::driver::{Failure, Transport};
 use crate::{Body, Error, Pacer};
+pub use connections::Connections;
 pub use request::Request;
 pub use response::Response;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Below the idle limits of common servers. A write on a connection that the server is just
-/// closing would have an unknown outcome, and waits often end exactly then.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
 
 /// An HTTP client that paces itself. Clones share their quotas and connections.
 ///
 /// A call ends in a whole, successful response or in an [`Error`]. The [crate's page](crate) has
 /// an example.
 #[derive(Clone, Debug)]
-pub struct Client {
-    http: reqwest::Client,
-    pacer: Pacer,
-}
+pub struct Client(Arc<(Pacer, Connections)>);
 
 impl Client {
     /// A client with the default settings. Fails if the system has no TLS roots.
@@ -37,28 +31,13 @@ impl Client {
 
     /// A client that draws on this pacer's quotas.
     pub fn with_pacer(pacer: Pacer) -> Result<Self, Error> {
-        Self::with_reqwest(pacer, reqwest::Client::builder())
-    }
-
-    /// The same, with your own TLS roots, proxy and the like. Retries and redirects are turned off
-    /// in `builder`, because each attempt must take a permit.
-    pub fn with_reqwest(pacer: Pacer, builder: reqwest::ClientBuilder) -> Result<Self, Error> {
-        // Ends before the attempt's own timeout, so that the request is known never to have left.
-        let connect_timeout = CONNECT_TIMEOUT.min(pacer.0.config.timeout.mul_f64(0.9));
-        let builder = builder
-            .user_agent(concat!("paceline/", env!("CARGO_PKG_VERSION")))
-            .retry(reqwest::retry::never())
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(connect_timeout)
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        let http =
-            builder.build().map_err(|cause| Error::invalid(crate::error::describe(&cause)))?;
-        Ok(Self { http, pacer })
+        let connections = Connections::new(&pacer)?;
+        Ok(Self(Arc::new((pacer, connections))))
     }
 
     /// The pacer that it draws on.
     pub fn pacer(&self) -> &Pacer {
-        &self.pacer
+        &self.0.0
     }
 
     /// Starts a request.
@@ -78,37 +57,35 @@ impl Client {
 }
 
 struct Wire<'a> {
-    http: &'a reqwest::Client,
+    connections: &'a Connections,
     method: &'a Method,
-    url: &'a Url,
+    uri: Uri,
 }
 
 impl Transport for Wire<'_> {
-    type Body = reqwest::Body;
+    type Body = hyper::body::Incoming;
 
     async fn send(
         &mut self,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         body: Body,
-    ) -> Result<http::Response<reqwest::Body>, Failure> {
-        let mut request = reqwest::Request::new(self.method.clone(), self.url.clone());
-        fill(&mut request, headers, body);
-        self.http.execute(request).await.map(Into::into).map_err(failure)
-    }
-}
-
-pub(crate) fn fill(request: &mut reqwest::Request, mut headers: HeaderMap, body: Body) {
-    let body = body.into_reqwest();
-    // Some servers answer 411 to a write that does not state its length.
-    if body.is_none() && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH) {
-        headers.insert(http::header::CONTENT_LENGTH, 0.into());
-    }
-    (*request.headers_mut(), *request.body_mut()) = (headers, body);
-}
-
-pub(crate) fn failure(error: reqwest::Error) -> Failure {
-    Failure {
-        never_left: error.is_connect() || error.is_builder(),
-        cause: error.without_url().into(),
+    ) -> Result<http::Response<Self::Body>, Failure> {
+        const AGENT: HeaderValue =
+            HeaderValue::from_static(concat!("paceline/", env!("CARGO_PKG_VERSION")));
+        headers.entry(header::USER_AGENT).or_insert(AGENT);
+        // Some servers answer 411 to a write that does not state its length.
+        if body.is_end_stream()
+            && matches!(*self.method, Method::POST | Method::PUT | Method::PATCH)
+        {
+            headers.insert(header::CONTENT_LENGTH, 0.into());
+        }
+        let mut request = http::Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (self.method.clone(), self.uri.clone(), headers);
+        let failure = |error: hyper_util::client::legacy::Error| Failure {
+            never_left: error.is_connect(),
+            cause: error.into(),
+        };
+        self.connections.send(request).await.map_err(failure)
     }
 }

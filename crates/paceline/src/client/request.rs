@@ -104,7 +104,7 @@ impl Request {
     /// Sends the request when its quota allows, and reads the whole response, up to 64 MiB.
     /// Dropping the future gives up its place in the queue.
     pub async fn send(self) -> Result<Response, Error> {
-        let (Client { http, pacer }, mut draft) = (self.client, self.draft?);
+        let ((pacer, connections), mut draft) = (&*self.client.0, self.draft?);
         let deadline = draft.options.deadline.or(pacer.0.config.deadline);
         let deadline = deadline.map(|deadline| (tokio::time::Instant::now(), deadline));
         let (mut attempts, mut hops) = (0, 0);
@@ -121,7 +121,10 @@ impl Request {
                 reading: Reading::Whole(LARGEST_RESPONSE),
                 strict: true,
             };
-            let (response, report) = drive(&pacer, call, Wire { http: &http, method, url }).await?;
+            let uri = url[..url::Position::AfterQuery].parse();
+            let uri =
+                uri.map_err(|cause| Error::invalid(format!("the URL cannot be sent: {cause}")))?;
+            let (response, report) = drive(pacer, call, Wire { connections, method, uri }).await?;
             attempts += report.attempts;
             let (head, body) = response.into_parts();
             if draft.follow(&head, hops, pacer.secrets())? {

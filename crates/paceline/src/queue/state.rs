@@ -112,7 +112,8 @@ impl State {
         too_long(now, &wait, want, self.max_wait).or_else(|| {
             let deadline = want.deadline.filter(|_| is_last)?;
             let first = if wait.certain { time_left(now, &wait) } else { Duration::ZERO };
-let left = first + self.quota.time_to_serve(want.route, lane.waiters.len(), &self.settings);
+            let left =
+                first + self.quota.time_to_serve(want.route, lane.waiters.len(), &self.settings);
             (now + left > deadline).then_some(Denial::TooLong(Reason::Queue, left))
         })
     }

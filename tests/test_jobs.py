@@ -1,0 +1,59 @@
+"""Import and export against Django REST framework, from the arena's environment."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+CACHE = Path(os.environ.get("ARENA_CACHE", Path.home() / ".cache" / "arena"))
+SERVER = [CACHE / "limiters/venv/bin/python", "-B", Path(__file__).with_name("people_api.py")]
+LISTS = ["numbered", "offset", "cursor"]
+
+
+class Jobs(unittest.TestCase):
+    def setUp(self):
+        self.work = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        command = [*SERVER, self.work / "db"]
+        server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        self.enterContext(server)
+        self.addCleanup(server.kill)
+        self.url = f"http://127.0.0.1:{int(server.stdout.readline())}"
+
+    def paceline(self, *args, code=0):
+        done = subprocess.run(
+            [os.environ["PACELINE"], *args],
+            cwd=self.work,
+            env={"PACELINE_STATE_DIR": str(self.work / "state")},
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+        self.assertEqual(done.returncode, code, done.stderr)
+        return done.stderr
+
+    def assert_exports_match_the_database(self, count):
+        database = sqlite3.connect(self.work / "db")
+        stored = database.execute("SELECT id, email, postcode FROM people_person").fetchall()
+        database.close()
+        self.assertEqual(len(stored), count)
+        for name in LISTS:
+            self.paceline("export", f"{self.url}/{name}/", "-o", name, "--incremental")
+            lines = (self.work / name).read_text().splitlines()
+            self.assertEqual(sorted(tuple(json.loads(line).values()) for line in lines), stored)
+
+    def test_import_fix_the_rejects_and_export_each_way(self):
+        rows = [f"p{n}{'@' if n % 30 else ' at '}example.com;{n:05}\n" for n in range(200)]
+        (self.work / "in.csv").write_text("email;postcode\n" + "".join(rows))
+        said = self.paceline("import", "in.csv", f"{self.url}/numbered/", code=3)
+        self.assertIn("193 done, 7 rejected", said)
+        self.assertIn("email: Enter a valid email address.", said)
+        self.assert_exports_match_the_database(193)
+
+        rejects = self.work / "in.rejects.csv"
+        rejects.write_text(rejects.read_text().replace(" at ", "@"))
+        self.paceline("import", "in.rejects.csv", f"{self.url}/numbered/")
+        self.assert_exports_match_the_database(200)
