@@ -148,11 +148,12 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
 fn advice(error: &PageError) -> &'static str {
     match error {
         PageError::ForeignLink(_) => " If that is the same API, pass --rebase.",
+        PageError::Unreadable(why) if why.starts_with("the server says") => "",
         PageError::Unreadable(_) => {
             " If the URL is right, say where the records are with --records."
         }
         PageError::DeadEnd | PageError::Loop => {
-            " Say how it is paged with --paging, --next and --param."
+            " Say how it is paged with --paging, --next and --param; --paging none takes one page as all."
         }
         PageError::Short { .. } => {
             " If the API caps a query, export narrower ones; or see --paging and --total."

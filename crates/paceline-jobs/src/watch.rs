@@ -41,6 +41,8 @@ pub struct Watch {
     has_one_credential: bool,
     has_succeeded: bool,
     run: u32,
+    /// The last error, for as long as every outcome has been a 404 or a 405.
+    missing: Option<Option<String>>,
     blames_the_run: bool,
     halt: Option<Halt>,
 }
@@ -48,11 +50,23 @@ pub struct Watch {
 impl Watch {
     /// With `has_one_credential`, a 401 is about every request and not just one.
     pub fn new(has_one_credential: bool) -> Self {
-        Self { has_one_credential, has_succeeded: false, run: 0, blames_the_run: false, halt: None }
+        Self {
+            has_one_credential,
+            has_succeeded: false,
+            run: 0,
+            missing: Some(None),
+            blames_the_run: false,
+            halt: None,
+        }
     }
 
     /// Takes note of a request's outcome: its error, or `None` for a success.
     pub fn observe(&mut self, method: &Method, error: Option<&Error>) -> Finding {
+        let is_missing = |error: &&Error| {
+            error.status().is_some_and(|status| matches!(status.as_u16(), 404 | 405))
+        };
+        self.missing =
+            self.missing.take().and(error.filter(is_missing)).map(|error| Some(error.to_string()));
         let Some(error) = error else {
             (self.run, self.has_succeeded) = (0, true);
             return Finding::default();
@@ -96,6 +110,14 @@ impl Watch {
     fn fail(&mut self, error: &Error, finding: Finding) -> Finding {
         self.halt(Halt::Failed(error.to_string()));
         finding
+    }
+
+    /// At the end of a short job: blames the URL if nothing but 404s and 405s came back.
+    pub fn blame_missing_url(&mut self) {
+        if let Some(Some(error)) = self.missing.take().filter(|_| self.run > 0) {
+            self.blames_the_run = true;
+            self.halt(Halt::Failed(format!("the URL seems to be wrong. {error}")));
+        }
     }
 
     /// Records a reason to stop. The first failure outranks any other reason.

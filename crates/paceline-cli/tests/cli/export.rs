@@ -131,7 +131,18 @@ async fn empty_null_and_broken_pages_are_not_the_end() {
 #[tokio::test]
 async fn a_list_that_cannot_be_finished_is_never_a_success() {
     type Script = fn(&Seen) -> Response;
-    let cases: [(&str, Script); 5] = [
+    let cases: [(&str, Script); 8] = [
+        ("the server counts 45", |_| {
+            with(json(206, json!(rows(0..10))), "content-range", "0-9/45")
+        }),
+        ("there is more", |_| json(200, json!({"data": rows(0..10), "total_pages": 5}))),
+        ("backend timeout", |seen| match seen.number("cursor") {
+            Some(20) => json(200, r#"{"data":[],"error":"backend timeout"}"#),
+            at => json(
+                200,
+                json!({"data": slice(at).0, "next_cursor": slice(at).1.map(|next| next.to_string())}),
+            ),
+        }),
         ("loop", |seen| {
             let at = seen.number("cursor").unwrap_or(0);
             json(200, json!({"data": rows(at..at + 1), "next_cursor": (at % 2 + 1).to_string()}))
@@ -248,4 +259,15 @@ async fn a_secret_in_a_next_link_is_used_and_not_saved() {
     assert!(!scratch.state().contains("HUSH"));
     scratch.run(&command).await.exits(0);
     assert_eq!((scratch.read("out"), api.count()), (lines(0..35), 5));
+}
+
+#[tokio::test]
+async fn a_next_link_that_drops_the_filter_gets_it_back() {
+    let api = Mock::start(|seen| {
+        let page = seen.number("page").unwrap_or(1);
+        json(200, json!({"data": slice(Some(page * 10 - 10)).0, "next_page_url": (page < 4).then(|| format!("/?page={}", page + 1))}))
+    })
+    .await;
+    Scratch::new().run(&format!("export {}/?status=odd -o out", api.url)).await.exits(0);
+    assert!(api.count() == 4 && api.seen().iter().all(|seen| seen.query("status").is_some()));
 }

@@ -57,7 +57,9 @@ async fn each_way_of_saving_gives_the_same_requests() {
 #[tokio::test]
 async fn a_doubtful_file_names_the_line_and_the_flag_and_sends_nothing() {
     let stray = [format!("a,b\n{}", "é,ü\n".repeat(900)).as_bytes(), b"\xe9,x\n"].concat();
-    let cases: [(Vec<u8>, &str, &str); 9] = [
+    let cases: [(Vec<u8>, &str, &str); 11] = [
+        ("name\nSmith, John\nDoe, Jane\nRoe, Jim\n".into(), "line 1", "--header-line"),
+        ("a,b\nx,1\nTotal,1\n".into(), "line 3", "totals"),
         (stray, "line 902", "--encoding"),
         ("a,b;c\n1,2;3\n".into(), "line 1", "--delimiter"),
         ("a,b\n1,2\n3,4,5\n6,7\n".into(), "line 3", "no name"),

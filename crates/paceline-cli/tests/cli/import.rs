@@ -222,3 +222,54 @@ async fn no_secret_reaches_the_journal_or_the_reports() {
     .concat();
     assert!(everything.contains("[secret]") && !everything.contains("HUSH"));
 }
+
+#[tokio::test]
+async fn a_failure_inside_a_success_is_found_and_laid_on_the_right_row() {
+    let nested = json!({"results": [{"id": 9, "properties": {"email": "p1@x.io"}}, {"status": "error", "properties": {"email": "p0@x.io"}}]});
+    let answers = [
+        nested,
+        json!([{"ErrorCode": 406, "Message": "inactive"}, {"ErrorCode": 0}]),
+        json!({"errors": {"0": ["is bad"]}}),
+        json!({"errors": [{"email_address": "P0@x.io", "error": "is bad"}]}),
+        json!({"errors": [{"source": {"pointer": "/data/0/email"}}]}),
+    ];
+    for answer in answers {
+        let (body, scratch) = (answer.clone(), Scratch::new());
+        let api = Mock::start(move |_| json(200, &body)).await;
+        scratch.write("in.csv", people(2));
+        scratch
+            .run(&format!("import in.csv {} --batch 2", api.url))
+            .await
+            .exits(3)
+            .says("1 done, 1 rejected");
+        assert!(scratch.read("in.rejects.csv").contains("\np0@x.io,"), "{answer}");
+    }
+    for answer in [json!({"ids": [1]}), json!({"numberRecordsFailed": 1})] {
+        let (api, scratch) = (Mock::start(move |_| json(200, &answer)).await, Scratch::new());
+        scratch.write("in.csv", people(2));
+        scratch
+            .run(&format!("import in.csv {} --batch 2", api.url))
+            .await
+            .exits(3)
+            .says("1 missing");
+    }
+}
+
+#[tokio::test]
+async fn a_website_or_a_missing_url_stores_nothing() {
+    type Script = fn(&Seen) -> axum::response::Response;
+    let scripts: [Script; 3] = [
+        |_| with(json(303, ""), "location", "/login"),
+        |_| json(200, "<!DOCTYPE html>"),
+        |_| json(404, "{}"),
+    ];
+    for script in scripts {
+        let (api, scratch) = (Mock::start(script).await, Scratch::new());
+        scratch.write("in.csv", people(5));
+        scratch
+            .run(&format!("import in.csv {}", api.url))
+            .await
+            .exits(1)
+            .says("0 done, 0 rejected");
+    }
+}

@@ -104,7 +104,7 @@ impl fmt::Display for Reason {
         f.write_str(match self {
             Self::Refused => "the API refused a request and needs a pause",
             Self::Outage => "the API is failing or cannot be reached",
-            Self::Spent => "the API's quota is used up",
+            Self::Spent => "the API's quota is used up, apart from any reserve",
             Self::Ceiling => "the stated limit is reached",
             Self::Learned => "the limit learned from refusals is reached",
             Self::Exploring => "an answer is needed before more can go",

@@ -179,8 +179,9 @@ impl Store {
         for (index, record) in page.records.iter().enumerate() {
             let line = record.compact();
             let id = id_path.and_then(|path| record.at(path)?.text());
-            let key =
-                digest([if id.is_some() { "id" } else { "" }, id.as_deref().unwrap_or(&line)]);
+            // In a list of several types, ids need only be unique within one.
+            let kind = id.as_ref().map(|_| record.at("type").map_or("id", |kind| kind.get()));
+            let key = digest([kind.unwrap_or_default(), id.as_deref().unwrap_or(&line)]);
             let mut find = connection
                 .prepare_cached("SELECT written, run, scan, met FROM seen WHERE key = ?")?;
             let found =

@@ -1,6 +1,5 @@
 //! What a successful answer says about each row that was sent.
 
-use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
@@ -9,13 +8,16 @@ use paceline_core::Signal;
 use serde_json::value::RawValue;
 
 use super::journal::Fate;
+use super::pairing::pair;
 
-const RESULT_LISTS: [&str; 7] = ["", "results", "items", "responses", "data", "records", "created"];
-const ERROR_LISTS: [&str; 6] =
-    ["errors", "errors.data", "failed", "failures", "rejected", "invalid"];
+const RESULT_LISTS: [&str; 8] =
+    ["", "results", "items", "responses", "data", "records", "Records", "created"];
+const ERROR_LISTS: [&str; 8] =
+    ["errors", "errors.data", "Errors", "failed", "Failed", "failures", "rejected", "invalid"];
+const UNPROCESSED_LISTS: [&str; 3] = ["unprocessed", "unprocessed_items", "UnprocessedItems"];
 const STORED: [&str; 8] =
     ["created", "updated", "imported", "inserted", "upserted", "succeeded", "skipped", "unchanged"];
-const LOST: [&str; 4] = ["rejected", "invalid", "failed", "errors"];
+const LOST: [&str; 4] = ["reject", "invalid", "fail", "error"];
 const RUNNING: [&str; 10] = [
     "queued",
     "pending",
@@ -65,7 +67,11 @@ pub(super) fn of_single(row: &RawValue, answer: &RawValue, profile: &Profile) ->
     let says_failed = ["ok", "success"]
         .iter()
         .any(|name| is_new(answer, row, name).is_some_and(|flag| flag.get() == "false"));
-    match says_failed || (has_error(answer, row) && new_id(answer).is_none()) {
+    let word = status_word(answer)
+        .filter(|word| Some(word) != status_word(row).as_ref())
+        .unwrap_or_default();
+    let is_error = has_error(answer, row) || BROKEN.contains(&word.as_str());
+    match says_failed || (is_error && new_id(answer).is_none()) {
         true => failure(StatusCode::BAD_REQUEST, answer, profile),
         false => Item::Settled(Fate::Done(new_id(answer))),
     }
@@ -81,17 +87,28 @@ pub(super) fn of_batch(rows: &[&RawValue], answers: &[&RawValue], profile: &Prof
     };
     let mut items: Vec<Option<Item>> = rows.iter().map(|_| None).collect();
     let results = lists(&RESULT_LISTS).find(objects);
-    let matched = results.as_ref().and_then(|results| match_up(rows, results, true));
+    let matched = results.as_ref().and_then(|results| pair(rows, results, true));
     for (index, result) in matched.iter().flatten() {
         items[*index] = Some(of_result(rows[*index], result, profile));
     }
     let errors = lists(&ERROR_LISTS).find(|list| !list.is_empty()).unwrap_or_default();
-    for (index, error) in match_up(rows, &errors, false).into_iter().flatten() {
+    for (index, error) in pair(rows, &errors, false).into_iter().flatten() {
         items[index] = Some(failure(
             status_of(error, rows[index]).unwrap_or(StatusCode::BAD_REQUEST),
             error,
             profile,
         ));
+    }
+
+    let by_place = answers.iter().filter_map(|json| json.at("errors")?.members()).flatten();
+    for (index, error) in by_place.filter_map(|(place, error)| {
+        Some((place.parse::<usize>().ok().filter(|at| *at < rows.len())?, error))
+    }) {
+        items[index] = Some(failure(StatusCode::BAD_REQUEST, error, profile));
+    }
+    let unprocessed = lists(&UNPROCESSED_LISTS).next().unwrap_or_default();
+    for (index, _) in pair(rows, &unprocessed, false).into_iter().flatten() {
+        items[index] = Some(Item::Again(None));
     }
 
     let open = items.iter().filter(|item| item.is_none()).count();
@@ -103,25 +120,42 @@ pub(super) fn of_batch(rows: &[&RawValue], answers: &[&RawValue], profile: &Prof
         .first()
         .and_then(|json| status_word(json))
         .filter(|word| BROKEN.contains(&word.as_str()));
-    let listed = results.filter(|_| matched.is_none()).map(|results| results.len());
-    let stored = count(answers, &STORED).or(listed).or(has_failed.as_ref().map(|_| 0));
-    let lost = count(answers, &LOST).unwrap_or(0).max(errors.len());
+    let is_fine = |result: &&&RawValue| {
+        matches!(of_result(RawValue::NULL, result, profile), Item::Settled(Fate::Done(_)))
+    };
+    let listed =
+        results.filter(|_| matched.is_none()).map(|results| results.iter().filter(is_fine).count());
+    let ids = lists(&["ids"]).next();
+    let stored = count(answers, |name| STORED.contains(&name))
+        .or(listed)
+        .or(ids.as_ref().map(Vec::len))
+        .or(has_failed.as_ref().map(|_| 0));
+    let counted = count(answers, |name| {
+        LOST.iter().any(|word| name.contains(word)) && !name.contains("code")
+    });
+    let lost = counted.unwrap_or(0).max(errors.len()).max(unprocessed.len());
     let lost = lost.max(stored.map_or(0, |stored| rows.len().saturating_sub(stored)));
     let short = lost.saturating_sub(named).min(open);
-    let ids = lists(&["ids"]).find(|ids| ids.len() == rows.len());
+    let ids = ids.filter(|ids| ids.len() == rows.len());
+    let said = || {
+        answers
+            .first()
+            .map(|json| json.compact().chars().take(300).collect::<String>())
+            .unwrap_or_default()
+    };
     let rest = |index: usize| match short {
         _ if matched.is_some() => Fate::Unknown("the answer has no result for this row".into()),
         0 => Fate::Done(ids.as_ref().and_then(|ids| Some(ids[index].text()?.into_owned()))),
         _ if has_failed.is_some() && stored == Some(0) => {
-            Fate::Unknown("the API took the rows, and then its job failed".into())
+            Fate::Unknown(format!("the API took the rows, and then its job failed: {}", said()))
         }
-        _ if short == open => Fate::Rejected(
-            "the API's counts show that it was not stored, with no reason given".into(),
-        ),
+        _ if short == open => {
+            Fate::Rejected(format!("the API's counts show that it was not stored: {}", said()))
+        }
         _ => Fate::Partial(
             short as f64 / open as f64,
             format!(
-                "{short} of {open} rows in this batch were not stored, and the API did not say which"
+                "{short} of {open} rows in this batch were not stored, and the answer does not show which"
             ),
         ),
     };
@@ -132,8 +166,8 @@ pub(super) fn of_batch(rows: &[&RawValue], answers: &[&RawValue], profile: &Prof
         .collect()
 }
 
-/// The sum of whichever of these counts the latest answer with any of them has.
-fn count(answers: &[&RawValue], names: &[&str]) -> Option<usize> {
+/// The sum of whichever wanted counts the latest answer with any of them has.
+fn count(answers: &[&RawValue], is_wanted: impl Fn(&str) -> bool) -> Option<usize> {
     let places = answers
         .iter()
         .flat_map(|json| ["", "counts", "summary", "result", "stats"].map(|path| json.at(path)));
@@ -141,7 +175,7 @@ fn count(answers: &[&RawValue], names: &[&str]) -> Option<usize> {
         let stem = |name: &str| {
             name.to_lowercase().trim_end_matches("count").trim_end_matches('_').to_owned()
         };
-        let counts = members.iter().filter(|(name, _)| names.contains(&stem(name).as_str()));
+        let counts = members.iter().filter(|(name, _)| is_wanted(&stem(name)));
         // `created` is as often a time in epoch seconds.
         counts
             .filter_map(|(_, value)| {
@@ -149,40 +183,6 @@ fn count(answers: &[&RawValue], names: &[&str]) -> Option<usize> {
             })
             .reduce(|a, b| a + b)
     })
-}
-
-/// Pairs results with rows: by a value that they echo, by a stated place, or else by order.
-fn match_up<'a>(
-    rows: &[&RawValue],
-    results: &[&'a RawValue],
-    by_order: bool,
-) -> Option<Vec<(usize, &'a RawValue)>> {
-    let each = |place: &dyn Fn(&RawValue) -> Option<usize>| -> Option<Vec<_>> {
-        results
-            .iter()
-            .map(|result| Some((place(result).filter(|index| *index < rows.len())?, *result)))
-            .collect()
-    };
-    let by_echo = |name: &String| {
-        let places: Option<HashMap<_, _>> = rows
-            .iter()
-            .enumerate()
-            .map(|(index, row)| Some((row.at(name)?.text()?, index)))
-            .collect();
-        let places = places.filter(|places| places.len() == rows.len())?;
-        each(&|result| places.get(&result.at(name)?.text()?).copied())
-    };
-    let number = |result: &RawValue, name| result.at(name)?.get().parse::<usize>().ok();
-    let columns = rows.first()?.members()?;
-    let by_place = || {
-        each(&|result| number(result, "index"))
-            .or_else(|| each(&|result| number(result, "row")?.checked_sub(1)))
-    };
-    let in_order = || {
-        (by_order && results.len() == rows.len())
-            .then(|| results.iter().copied().enumerate().collect())
-    };
-    columns.keys().take(20).find_map(by_echo).or_else(by_place).or_else(in_order)
 }
 
 /// A member of a result, unless it merely echoes the row's own.
@@ -196,7 +196,7 @@ fn has_error(result: &RawValue, row: &RawValue) -> bool {
     let is_set = |value: &RawValue| {
         !matches!(value.compact().as_str(), "null" | "false" | "0" | "[]" | "{}" | "\"\"")
     };
-    ["error", "errors"]
+    ["error", "errors", "error_code", "errorCode", "ErrorCode"]
         .iter()
         .any(|name| row.at(name).is_none() && result.at(name).is_some_and(is_set))
 }

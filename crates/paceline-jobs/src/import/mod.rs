@@ -2,6 +2,7 @@
 
 mod answer;
 mod journal;
+mod pairing;
 mod plan;
 mod report;
 mod sender;
@@ -195,6 +196,13 @@ impl Checked {
         text.extend(
             (*nulls > 0).then(|| format!("\n{nulls} fields are null, and would be cleared.")),
         );
+        let edited = "SELECT count(*) FROM input JOIN rows USING (content, nth) WHERE state = 'done' AND rows.request != input.request";
+        let edited = (!self.import.key.is_empty()).then(|| {
+            self.database.connection.query_row(edited, [], |row| row.get::<_, i64>(0)).ok()
+        });
+        text.extend(edited.flatten().filter(|rows| *rows > 0).map(|rows| {
+            format!("\n{rows} rows have changed since they were stored, and are not sent again.")
+        }));
         let left = self.rows_to_send();
         text.extend(
             (left < *rows).then(|| format!("\n{left} of them are to be sent in this run.")),
@@ -239,6 +247,7 @@ impl Checked {
             secrets,
             watch: Mutex::new(Watch::new(true)),
             suspects: Mutex::default(),
+            has_noted_202: std::sync::Once::new(),
         });
         // An outcome is queued before its place is given to the next request, so a crash leaves no
         // more than `concurrency` requests open.
@@ -259,7 +268,10 @@ impl Checked {
             }
         }
         tasks.join_all().await;
-        let watch = std::mem::replace(&mut *sender.watch.lock(), Watch::new(true));
+        let mut watch = std::mem::replace(&mut *sender.watch.lock(), Watch::new(true));
+        if !import.url.contains('{') && !import.retries_rejects() {
+            watch.blame_missing_url();
+        }
         if watch.blames_the_run() {
             let fates = sender.suspects.lock().iter().map(|row| (*row, Fate::Pending)).collect();
             sender.journal.queue(Entry::Settled { key: String::new(), fates });

@@ -45,6 +45,7 @@ pub(super) struct Sender {
     pub(super) secrets: Secrets,
     pub(super) key_lifetime: Option<Duration>,
     pub(super) watch: Mutex<Watch>,
+    pub(super) has_noted_202: std::sync::Once,
     /// Rows that were turned down in the current run of suspect outcomes.
     pub(super) suspects: Mutex<Vec<RowId>>,
 }
@@ -158,11 +159,19 @@ impl Sender {
     }
 
     async fn on_success(&self, unit: &Unit, response: &Response) -> Option<Vec<Item>> {
+        if let Some(fate) = self.web_page(response) {
+            return Some(unit.members.iter().map(|_| Item::Settled(fate.clone())).collect());
+        }
         self.watch.lock().observe(&self.import.method, None);
         self.suspects.lock().retain(|_| self.control.is_stopped());
         let text = self.secrets.mask(&response.text()).into_owned();
-        let location =
-            response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
+        let places = ["location", "operation-location"]
+            .map(|name| response.headers().get(name)?.to_str().ok());
+        let location = places.into_iter().flatten().next();
+        if response.status() == StatusCode::ACCEPTED && location.is_none() {
+            let note = "The API answers 202 with no Location, so its acceptance counts as done, unchecked.";
+            self.has_noted_202.call_once(|| self.control.note(note));
+        }
         if let Some(location) = location.filter(|_| response.status() == StatusCode::ACCEPTED) {
             if self.secrets.mask(location) == location {
                 let (key, location, receipt) = (unit.key.clone(), location.into(), text.clone());
@@ -182,6 +191,39 @@ impl Sender {
             },
             _ => answer::of_batch(&rows, &[json], &self.profile),
         })
+    }
+
+    /// Stops the job if a website answered rather than an API, as it does for a wrong URL or key.
+    fn web_page(&self, response: &Response) -> Option<Fate> {
+        let start = String::from_utf8_lossy(&response.bytes()[..response.bytes().len().min(64)])
+            .trim()
+            .to_lowercase();
+        let location =
+            response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+        let location =
+            location.and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
+        let (why, fate) = if ["login", "signin", "sign_in", "sign-in", "/sso"]
+            .iter()
+            .any(|word| location.contains(word))
+        {
+            ("the API redirects to a sign-in page; check the credential", Fate::Pending)
+        } else if response.status() == StatusCode::OK
+            && (start.starts_with("<!doctype html") || start.starts_with("<html"))
+        {
+            let why =
+                "a web page came back instead of an API's answer; check the URL and the credential";
+            (why, Fate::Unknown(why.into()))
+        } else {
+            return None;
+        };
+        self.watch.lock().halt(Halt::Failed(why.into()));
+        self.stop();
+        Some(fate)
+    }
+
+    fn stop(&self) {
+        self.control.stop();
+        self.client.pacer().stop();
     }
 
     /// Follows a 202 to its end.
@@ -250,8 +292,7 @@ impl Sender {
         let finding = self.watch.lock().observe(&self.import.method, Some(error));
         // Every row goes to one endpoint, so what holds up this one holds up them all.
         if finding.must_stop || finding.is_pending {
-            self.control.stop();
-            self.client.pacer().stop();
+            self.stop();
         }
         finding
     }

@@ -59,8 +59,15 @@ pub(super) fn read(
             (Header::new(line, &names)?, format!("header on line {line}{title}"))
         }
     };
-    for row in sample.into_iter().map(Ok).chain(rows) {
+    let mut rows = sample.into_iter().map(Ok).chain(rows).peekable();
+    while let Some(row) = rows.next() {
         let (line, cells) = row?;
+        if rows.peek().is_none() && is_total(&cells) {
+            return Err(at_line(
+                line,
+                "this looks like a row of totals, not a record; remove it, or if it is a record move it up",
+            ));
+        }
         // Files that were joined together repeat their header.
         let is_header =
             cells.iter().map(|cell| clean_name(cell)).eq(header.names.iter().map(String::as_str));
@@ -92,6 +99,18 @@ fn find_header(sample: &[Row]) -> Result<usize> {
             "this looks like data, not a header; name the columns with --columns, or confirm it with --header-line",
         ));
     }
+    let above = index
+        .checked_sub(1)
+        .map(|index| &sample[index])
+        .filter(|(at, cells)| at + 1 == *line && cells.len() == 1);
+    if let Some((line, _)) = above.filter(|(_, cells)| {
+        width == 2 && !cells[0].trim().contains(' ') && names[1].starts_with(' ')
+    }) {
+        return Err(at_line(
+            *line,
+            "this may be a title, or the header of a single column; say which with --header-line and --delimiter",
+        ));
+    }
     let is_set_apart = sample.get(1).is_some_and(|(next, _)| *next > line + 1)
         && sample.get(2).is_some_and(|(third, _)| *third == sample[1].0 + 1);
     if width == 1 && (is_set_apart || names.iter().any(|name| name.split_whitespace().count() > 3))
@@ -102,6 +121,16 @@ fn find_header(sample: &[Row]) -> Result<usize> {
         ));
     }
     Ok(index)
+}
+
+fn is_total(cells: &[String]) -> bool {
+    let mut filled = cells.iter().filter(|cell| !is_blank(cell));
+    let label = filled
+        .next()
+        .map(|cell| cell.trim().trim_end_matches(':').to_lowercase())
+        .unwrap_or_default();
+    ["total", "totals", "grand total", "sum"].contains(&label.as_str())
+        && filled.all(|cell| !cell.contains(char::is_alphabetic))
 }
 
 fn clean_name(name: &str) -> &str {

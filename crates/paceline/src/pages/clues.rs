@@ -10,9 +10,8 @@ const RECORDS: [&str; 13] = [
     "data", "results", "items", "records", "value", "values", "entries", "elements", "content",
     "objects", "rows", "edges", "nodes",
 ];
-const NOT_RECORDS: [&str; 9] = [
-    "errors", "warnings", "messages", "links", "included", "includes", "facets", "columns", "sort",
-];
+const NOT_RECORDS: [&str; 8] =
+    ["errors", "warnings", "links", "included", "includes", "facets", "columns", "sort"];
 const MORE: [&str; 7] =
     ["hasmore", "hasnext", "hasnextpage", "more", "moreresults", "moreavailable", "istruncated"];
 const NO_MORE: [&str; 5] = ["islast", "islastpage", "last", "done", "endofstream"];
@@ -42,7 +41,7 @@ const LINKS: [&str; 9] = [
     "nextrecordsurl",
     "nexthref",
 ];
-const CURSORS: [&str; 15] = [
+const CURSORS: [&str; 17] = [
     "nextcursor",
     "nextpagetoken",
     "nexttoken",
@@ -53,6 +52,8 @@ const CURSORS: [&str; 15] = [
     "continuation",
     "nextmarker",
     "scrollid",
+    "continue",
+    "bookmark",
     "after",
     "next",
     "nextpage",
@@ -148,6 +149,37 @@ impl<'a> Clues<'a> {
         flag(&MORE).or(flag(&NO_MORE).map(|is_last| !is_last))
     }
 
+    /// Whether a first page shows in any other way that it is not the only one.
+    pub(super) fn hints_at_more(&self) -> bool {
+        let is_cursor = |name: &str| {
+            ["continuation", "next-page", "next-cursor", "next-token", "x-cursor"]
+                .iter()
+                .any(|word| name.contains(word))
+        };
+        self.cursor_field().is_some()
+            || self.last_page().is_some_and(|last| last > 1)
+            || self
+                .headers
+                .iter()
+                .any(|(name, value)| is_cursor(name.as_str()) && !value.is_empty())
+    }
+
+    /// What the page says went wrong, if it says that anything did.
+    pub(super) fn complaint(&self) -> Option<String> {
+        let is_set = |field: &&Field| {
+            !matches!(field.value.compact().as_str(), "null" | "[]" | "{}" | "false" | "0" | "\"\"")
+        };
+        let mut complaints = self
+            .named(&["error", "errors", "incompleteresults"])
+            .filter(|field| field.path == field.name);
+        let field = complaints.find(is_set)?;
+        Some(format!(
+            "the server says {}: {}",
+            field.name,
+            field.value.compact().chars().take(300).collect::<String>()
+        ))
+    }
+
     /// The length of the whole list. `count` may be only this page's, which can never exceed it.
     pub(super) fn total(&self, on_page: usize) -> Option<u64> {
         let is_inexact = self.named(&["totalcountcapped"]).any(|field| field.value.get() == "true");
@@ -155,6 +187,17 @@ impl<'a> Clues<'a> {
             ["x-total-count", "x-total", "total-count", "x-wp-total", "x-pagination-total-count"];
         let in_header =
             in_header.iter().find_map(|name| self.headers.get(*name)?.to_str().ok()?.parse().ok());
+        let range = || {
+            self.headers
+                .get(header::CONTENT_RANGE)?
+                .to_str()
+                .ok()
+                .filter(|it| !it.starts_with("bytes"))?
+                .rsplit_once('/')?
+                .1
+                .parse()
+                .ok()
+        };
         // Further in, `total` is as likely to be a sum of money.
         let is_near = |field: &&Field| {
             let parent = field.path.strip_suffix(&field.name).unwrap_or_default().to_lowercase();
@@ -168,7 +211,7 @@ impl<'a> Clues<'a> {
             (!matches!(field.folded.as_str(), "count" | "items") || total > on_page as u64)
                 .then_some(total)
         });
-        in_header.or(in_body).filter(|_| !is_inexact)
+        in_header.or_else(range).or(in_body).filter(|_| !is_inexact)
     }
 
     pub(super) fn last_page(&self) -> Option<u64> {
@@ -217,7 +260,7 @@ impl<'a> Clues<'a> {
 
     /// Whether a place for the next link or cursor is there, and empty.
     pub(super) fn says_no_next(&self) -> bool {
-        let mut places = self.named(&LINKS).chain(self.named(&CURSORS[..11]));
+        let mut places = self.named(&LINKS).chain(self.named(&CURSORS[..13]));
         places.any(|field| matches!(field.value.get(), "null" | "\"\"" | "false"))
             || self.link_header() == Some(None)
     }

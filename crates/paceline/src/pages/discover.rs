@@ -27,7 +27,13 @@ impl Pager {
             }
             let second = match self.fetch(&style, page.next.step.as_deref(), plan.size).await {
                 Ok(second) => self.read(&second, &page.next),
-                Err(PageError::Request(error)) if is_rejection(&error) => continue,
+                // The first page was allowed, so it is the guess that is forbidden.
+                Err(PageError::Request(error))
+                    if is_rejection(&error)
+                        || error.status() == Some(http::StatusCode::FORBIDDEN) =>
+                {
+                    continue;
+                }
                 Err(other) => return Err(other),
             };
             if let Some(second) = second.ok().filter(|second| moves_on(&page, second, &style)) {
@@ -38,7 +44,15 @@ impl Pager {
         let mut page = self.read(&first, &start(Style::Single))?;
         let body = first.json().unwrap_or(RawValue::NULL);
         let clues = Clues::new(body, first.headers());
-        if self.more(&clues).unwrap_or(clues.cursor_field().is_some()) {
+        let asked = self
+            .url
+            .query_pairs()
+            .find(|(name, _)| is_size(name))
+            .and_then(|(_, size)| size.parse().ok());
+        let is_full = asked.or(plan.size) == Some(page.records.len() as u64)
+            && page.total.is_none()
+            && !clues.says_no_next();
+        if self.more(&clues).unwrap_or(clues.hints_at_more() || is_full) {
             page.next.end = None;
         } else if page.next.end == Some(End::Unpaged) && clues.says_no_next() {
             page.next.end = Some(End::NoNext);
@@ -56,7 +70,9 @@ impl Pager {
             .clone()
             .map_or_else(|| clues.records_path(resource.unwrap_or_default()), Ok);
         let path = found.map_err(|lists| match lists.as_slice() {
-            [] => PageError::Unreadable("the response holds no list of records".into()),
+            [] => PageError::Unreadable(
+                clues.complaint().unwrap_or("the response holds no list of records".into()),
+            ),
             _ => PageError::Unreadable(format!(
                 "the records could be at any of {}",
                 lists.join(", ")
@@ -85,11 +101,6 @@ impl Pager {
         plan: &Plan,
         guesses: &[Style],
     ) -> Result<Option<(Response, u64)>, PageError> {
-        let is_size = |name: &str| {
-            ["limit", "size", "per_page", "perpage", "max", "count"]
-                .iter()
-                .any(|word| name.to_lowercase().contains(word))
-        };
         let is_chosen = plan.size.is_some()
             || self.paging.body.is_some()
             || self.url.query_pairs().any(|(name, _)| is_size(&name));
@@ -120,6 +131,14 @@ impl Pager {
         }
         Ok(None)
     }
+}
+
+fn is_size(parameter: &str) -> bool {
+    let name = parameter.to_lowercase();
+    ["limit", "size", "per_page", "perpage", "maxresults", "max_results"]
+        .iter()
+        .any(|word| name.contains(word))
+        || ["count", "$top", "take"].contains(&name.as_str())
 }
 
 pub(super) fn is_rejection(error: &Error) -> bool {

@@ -77,8 +77,16 @@ impl Pager {
             Secrets::is_secret_name(name)
                 && self.own_secrets().any(|own| own.split('=').next() == Some(name))
         };
-        let kept: Vec<&str> =
+        let mut kept: Vec<&str> =
             url.query().unwrap_or_default().split('&').filter(|pair| !is_ours(pair)).collect();
+        // Some frameworks link to `?page=2` alone, which would drop the user's filters.
+        if url.path() == self.url.path() && matches!(kept[..], [only] if only.starts_with("page="))
+        {
+            let own = self.url.query().unwrap_or_default().split('&');
+            kept.extend(
+                own.filter(|pair| !pair.is_empty() && !pair.starts_with("page=") && !is_ours(pair)),
+            );
+        }
         let query = kept.join("&");
         url.set_query(None);
         let path = if url.path() == self.url.path() { "" } else { url.path() };

@@ -217,9 +217,12 @@ impl Pager {
 
 /// A later page may have null in place of its list, or leave it out, unless it reports an error.
 fn records_at(clues: &Clues, path: &str, is_first: bool) -> Result<Vec<Box<RawValue>>, PageError> {
-    let is_set =
-        |name| clues.at(name).is_some_and(|value| !matches!(value.get(), "null" | "[]" | "false"));
-    let has_failed = is_set("error") || is_set("errors") || is_set("message") || is_set("detail");
+    if let Some(complaint) = clues.complaint() {
+        return Err(PageError::Unreadable(complaint));
+    }
+    let has_failed = ["message", "detail"]
+        .iter()
+        .any(|name| clues.at(name).is_some_and(|value| value.get() != "null"));
     match clues.at(path) {
         Some(list) if list.get().starts_with('[') => {
             Ok(list.items().into_iter().flatten().map(ToOwned::to_owned).collect())

@@ -12,7 +12,7 @@ const PAGE_PARAMS: [&str; 7] =
 const OFFSET_PARAMS: [&str; 7] =
     ["offset", "skip", "start", "_start", "startAt", "$skip", "page[offset]"];
 const AFTER_PARAMS: [&str; 5] = ["starting_after", "after", "cursor", "after_id", "since_id"];
-const CURSOR_PARAMS: [&str; 8] = [
+const CURSOR_PARAMS: [&str; 9] = [
     "cursor",
     "after",
     "page_token",
@@ -21,6 +21,7 @@ const CURSOR_PARAMS: [&str; 8] = [
     "start_cursor",
     "starting_after",
     "page[after]",
+    "page",
 ];
 
 /// How to get from one page to the next. A parameter goes in the query, or in the body of a POST.
@@ -95,15 +96,13 @@ pub(super) fn guesses(clues: &Clues, url: &Url, has_ids: bool) -> Vec<Style> {
     );
     let by_id = AFTER_PARAMS.iter().filter(|_| has_ids).map(|param| Style::LastId((*param).into()));
     // Counting from 0 is tried first: taken for counting from 1, it would skip a page.
-    let counted = [
-        pages("page", 0),
-        pages("page", 1),
-        Style::Offset("offset".into()),
-        Style::Offset("skip".into()),
-    ];
+    let offsets = ["offset", if clues.at("value").is_some() { "$skip" } else { "skip" }, "startAt"];
+    let counted = [pages("page", 0), pages("page", 1)]
+        .into_iter()
+        .chain(offsets.map(|param| Style::Offset(param.into())));
     match clues.more() {
         Some(_) => styles.extend(by_id.chain(counted)),
-        None => styles.extend(counted.into_iter().chain(by_id)),
+        None => styles.extend(counted.chain(by_id)),
     }
     styles
 }

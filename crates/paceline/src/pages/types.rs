@@ -106,7 +106,7 @@ pub enum PageError {
     Loop,
     /// The next link goes to this other origin.
     ForeignLink(String),
-    /// The server says that there is more, and gives no way to it.
+    /// There seems to be more, and no way to it was found.
     DeadEnd,
     /// The list ended short of the server's own total.
     Short {
@@ -167,9 +167,9 @@ impl fmt::Display for PageError {
             Self::ForeignLink(origin) => {
                 write!(f, "the next link leads to another origin, {origin}")
             }
-            Self::DeadEnd => f.write_str(
-                "the server says that there is more, but no way to the next page was found",
-            ),
+            Self::DeadEnd => {
+                f.write_str("it looks as if there is more, but no way to the next page was found")
+            }
             Self::Short { read, total } => {
                 write!(f, "the list ended after {read} records, and the server counts {total}")
             }
