@@ -77,6 +77,9 @@ struct Data {
     idempotency: Idempotency,
     #[serde(default)]
     rule: Vec<Rule>,
+    /// The statuses below 400 that a rule names.
+    #[serde(skip)]
+    ruled_statuses: Vec<u16>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -206,9 +209,9 @@ impl Profile {
         rules.find(|rule| rule.matches(status, headers, body))
     }
 
-    /// Whether a rule of this profile looks into the bodies of responses with this status.
+    /// Whether a rule of this profile looks into successes with this status.
     pub(crate) fn reads_body_of(&self, status: StatusCode) -> bool {
-        self.0.rule.iter().any(|rule| rule.status.contains(&status.as_u16()))
+        self.0.ruled_statuses.contains(&status.as_u16())
     }
 }
 
@@ -223,7 +226,10 @@ impl FromStr for Profile {
 
     fn from_str(text: &str) -> Result<Self, InvalidProfile> {
         let invalid = |message: String| Err(InvalidProfile(message));
-        let data: Data = toml::from_str(text).map_err(|error| InvalidProfile(error.to_string()))?;
+        let mut data: Data =
+            toml::from_str(text).map_err(|error| InvalidProfile(error.to_string()))?;
+        let named = data.rule.iter().flat_map(|rule| rule.status.iter().copied());
+        data.ruled_statuses = named.filter(|status| *status < 400).collect();
         if data.format != FORMAT {
             let format = data.format;
             return invalid(format!("this build reads profile format {FORMAT}, not {format}"));

@@ -77,6 +77,8 @@ impl Server {
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
             .max_buf_size(LARGEST_HEAD);
+        // Copying a small body beside its head is cheaper than a vectored write.
+        http.http1().writev(false);
         http.http2().max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(1024);
         self.acceptors.spawn(async move {
             loop {

@@ -9,6 +9,8 @@ use crate::{QuotaReport, Reserve};
 /// A bucket that fills within Reset's one-second step looks like a window. One request this long
 /// after the last tells them apart.
 const FAST_BUCKET_TEST_S: f64 = 0.3;
+/// With more than this left, later answers will come in time to plan a test.
+const FAR_FROM_THE_EDGE: f64 = 10_000.0;
 
 /// One answer that reports this gauge.
 pub(crate) struct Answer<'a> {
@@ -153,7 +155,7 @@ impl Gauge {
         if let Some((epoch, after)) = report.reset_epoch.zip(report.reset) {
             self.period.on_epoch(epoch, after.as_secs_f64());
         }
-        if !self.drip.is_untested() {
+        if !self.drip.is_untested() || reading.remaining > FAR_FROM_THE_EDGE {
             return;
         }
         // A sliding counter is full again two windows on, and begins to refill after one.

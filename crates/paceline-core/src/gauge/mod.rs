@@ -133,6 +133,11 @@ impl Gauge {
 
     /// When the request may leave, or `None` if that hangs on an answer.
     pub(crate) fn earliest(&self, ask: &Ask) -> Option<f64> {
+        // No margin, spare or spreading reaches this far from the edge.
+        let ample = ask.reserve.of(self.size()) + 0.5 * self.size() + 10.0 * (ask.cost + 1.0);
+        if !ask.estimated && self.credit() >= ample {
+            return Some(ask.now);
+        }
         let promised = || self.promised(ask);
         match self.planned(ask) {
             Some(at) if at <= ask.now => Some(at),

@@ -238,6 +238,9 @@ impl Body {
         profile: &Profile,
         quotas: &mut Vec<QuotaReport>,
     ) {
+        if self.json.is_null() && self.header_cost.is_none() {
+            return;
+        }
         if let Some(remaining) = self.bucket("currentlyAvailable") {
             quotas.push(QuotaReport {
                 unit: "points".into(),

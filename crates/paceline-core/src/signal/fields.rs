@@ -7,7 +7,7 @@ use http::HeaderMap;
 
 use super::QuotaReport;
 use super::report::MOST_QUOTAS;
-use super::values::{Clock, Moment, count, duration, number};
+use super::values::{Clock, Moment, bounded_count, count, duration, number};
 use crate::Profile;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -153,6 +153,12 @@ impl Group<'_> {
                 quotas.push(from_members(members, blank.clone(), clock));
             }
             _ => {}
+        }
+        let whole = |field| self.value(field)?.parse::<u64>().ok().map(|n| bounded_count(n as f64));
+        if let (Some(limit), Some(remaining)) = (whole(Field::Limit), whole(Field::Remaining)) {
+            let mut quota = QuotaReport { limit: Some(limit), remaining: Some(remaining), ..blank };
+            quota.set_reset(self.reset(0, clock));
+            return quotas.push(quota);
         }
         let stated = [Field::Remaining, Field::Used].map(|field| self.value(field).is_some());
         if self.certain || stated.contains(&true) {
