@@ -10,7 +10,7 @@ use http::{
 };
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use paceline::{Connections, Pacer, Report, ResponseBody, Verdict};
+use paceline::{Connections, Pacer, ResponseBody, Verdict};
 use url::Url;
 
 use crate::guard::Guard;
@@ -108,7 +108,6 @@ impl Proxy {
         let has_own_key =
             !request.method().is_idempotent() && request.headers().contains_key(&self.key_header);
         self.address(&mut request)?;
-        request.extensions_mut().insert(options);
 
         let send = |mut request: Request<paceline::Body>| {
             // HTTP/2 carries the host in the URI, and some servers refuse to see it twice.
@@ -117,14 +116,12 @@ impl Proxy {
             }
             self.connections.send(request)
         };
-        let mut response = self.upstream.pacer.call(tower::service_fn(send), request).await?;
+        let (mut response, report) =
+            self.upstream.pacer.call(tower::service_fn(send), request, &options).await?;
 
-        let report = response.extensions_mut().remove::<Report>();
-        let (attempts, is_final) = report.map_or((1, false), |report| {
-            let was_retried = report.verdict != Verdict::Accepted && report.attempts > 1;
-            (report.attempts, was_retried || (report.outcome_unknown && !has_own_key))
-        });
-        self.counters.count(Ending::Answered, attempts);
+        let was_retried = report.verdict != Verdict::Accepted && report.attempts > 1;
+        let is_final = was_retried || (report.outcome_unknown && !has_own_key);
+        self.counters.count(Ending::Answered, report.attempts);
         *response.version_mut() = Version::HTTP_11;
         let headers = response.headers_mut();
         headers::drop_hop_by_hop(headers);

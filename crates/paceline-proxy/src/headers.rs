@@ -22,15 +22,13 @@ pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap) {
                 | "proxy-authenticate"
         )
     };
-    let mut dropped: Vec<HeaderName> =
-        headers.keys().filter(|name| is_hop(name.as_str())).cloned().collect();
-    if dropped.is_empty() {
-        return;
-    }
     let lines = headers.get_all(header::CONNECTION).iter().filter(|line| *line != "keep-alive");
     let named = lines.filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(','));
-    dropped.extend(named.filter_map(|name| name.trim().parse().ok()));
-    for name in dropped {
+    let named: Vec<HeaderName> = named.filter_map(|name| name.trim().parse().ok()).collect();
+    for name in named {
+        headers.remove(name);
+    }
+    while let Some(name) = headers.keys().find(|name| is_hop(name.as_str())).cloned() {
         headers.remove(name);
     }
 }

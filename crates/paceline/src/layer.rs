@@ -12,13 +12,13 @@ use tower::{Layer, Service};
 use crate::driver::{Call, Failure, Transport, drive};
 use crate::response::Reading;
 use crate::target::Target;
-use crate::{Body, BoxError, Error, Options, Pacer, ResponseBody};
+use crate::{Body, BoxError, Error, Options, Pacer, Report, ResponseBody};
 
 /// Paces and retries the requests to a service. It is one layer, so that every attempt takes a
 /// permit. Get one from [`Pacer::layer`].
 ///
 /// A final response comes back as a response whatever its status, with a
-/// [`Report`](crate::Report) in its extensions. An [`Error`] means that there is none to give, or
+/// [`Report`] in its extensions. An [`Error`] means that there is none to give, or
 /// that the request stayed refused.
 ///
 /// ```
@@ -70,9 +70,14 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<In>) -> Self::Future {
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let Self { inner, pacer } = self.clone();
-        Box::pin(async move { pacer.call(inner, request).await })
+        let options = request.extensions_mut().remove().unwrap_or_default();
+        Box::pin(async move {
+            let (mut response, report) = pacer.call(inner, request, &options).await?;
+            response.extensions_mut().insert(report);
+            Ok(response)
+        })
     }
 }
 
@@ -82,7 +87,8 @@ impl Pacer {
         &self,
         service: S,
         request: Request<In>,
-    ) -> Result<Response<ResponseBody<Out>>, Error>
+        options: &Options,
+    ) -> Result<(Response<ResponseBody<Out>>, Report), Error>
     where
         S: Service<Request<Body>, Response = Response<Out>, Error: Into<BoxError>, Future: Send>
             + Send,
@@ -90,25 +96,18 @@ impl Pacer {
         Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send,
     {
         let (mut head, body) = request.into_parts();
-        let options: Options = head.extensions.remove().unwrap_or_default();
-        if head.extensions.is_empty() {
-            // An emptied map would still be allocated afresh for each attempt.
-            head.extensions = http::Extensions::new();
-        }
-        let mut body = replayable(body, &options).await?;
+        let mut body = replayable(body, options).await?;
         let headers = std::mem::take(&mut head.headers);
         let call = Call {
             method: &head.method,
             target: Target::of_uri(&head.uri),
             headers,
             body: &mut body,
-            options: &options,
+            options,
             reading: Reading::Enough,
             strict: false,
         };
-        let (mut response, report) = drive(self, call, Inner(service, &head)).await?;
-        response.extensions_mut().insert(report);
-        Ok(response)
+        drive(self, call, Inner(service, &head)).await
     }
 }
 
