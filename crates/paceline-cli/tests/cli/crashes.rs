@@ -22,11 +22,15 @@ async fn faulty(records: usize) -> Sandbox {
     .await
 }
 
-async fn kill_again_and_again(scratch: &Scratch, command: &str) {
+async fn kill_again_and_again(api: &Sandbox, scratch: &Scratch, command: &str) {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(7);
     for kill in 0..kills() {
-        let mut child = scratch.start(command);
-        tokio::time::sleep(Duration::from_millis(rng.random_range(10..700))).await;
+        let (before, mut child) = (api.tally().accepted, scratch.start(command));
+        // Most kills land among the requests, however long this machine takes to start a job.
+        if kill % 4 != 0 {
+            until(|| api.tally().accepted > before).await;
+        }
+        tokio::time::sleep(Duration::from_millis(rng.random_range(0..400))).await;
         assert!(
             child.try_wait().unwrap().is_none(),
             "the job ended before kill {kill}: {}",
@@ -38,11 +42,11 @@ async fn kill_again_and_again(scratch: &Scratch, command: &str) {
 
 #[tokio::test]
 async fn an_import_loses_and_repeats_nothing() {
-    let (api, scratch, rows) = (faulty(0).await, Scratch::new(), 150 * kills());
+    let (api, scratch, rows) = (faulty(0).await, Scratch::new(), 300 + 60 * kills());
     scratch.write("in.csv", people(rows));
     let command =
         format!("import in.csv {}/v1/people --profile norbelys --bearer-env TOKEN", api.url());
-    kill_again_and_again(&scratch, &format!("{command} --concurrency 4")).await;
+    kill_again_and_again(&api, &scratch, &format!("{command} --concurrency 4")).await;
     assert!(api.tally().records > 0 && api.tally().faults > 0);
     // A row sent twice under different keys would be rejected as a duplicate.
     scratch.run(&command).await.exits(0).says(&format!("{rows} done"));
@@ -51,7 +55,7 @@ async fn an_import_loses_and_repeats_nothing() {
 
 #[tokio::test]
 async fn an_export_ends_with_the_same_bytes_as_a_clean_run() {
-    let (api, scratch) = (faulty(300 * kills()).await, Scratch::new());
+    let (api, scratch) = (faulty(200 * kills()).await, Scratch::new());
     let command = |file, size| {
         format!(
             "export {}/v1/people -o {file} --page-size {size} --profile norbelys --bearer-env TOKEN",
@@ -59,7 +63,7 @@ async fn an_export_ends_with_the_same_bytes_as_a_clean_run() {
         )
     };
     scratch.run(&command("clean", 500)).await.exits(0);
-    kill_again_and_again(&scratch, &command("killed", 10)).await;
+    kill_again_and_again(&api, &scratch, &command("killed", 10)).await;
     assert!(!scratch.read("killed.partial").is_empty());
     scratch.run(&command("killed", 10)).await.exits(0);
     assert!(scratch.read("killed") == scratch.read("clean"));

@@ -192,10 +192,10 @@ impl Gauge {
         let read_at = self.last.map_or(self.last_sent, |last| last.received);
         let short = (ask.cost + held.reserve - credit).max(1.0);
         let mut due = self.promise.due().unwrap_or_else(|| {
-            let trickled = self
-                .drip
-                .last_measured
-                .map_or(f64::MAX, |rate| 2.0 * short / rate * self.promise.caution());
+            // A sliding log gives back part of its quota too, so this is tried only with a permit in hand.
+            let rate = self.drip.last_measured.filter(|_| credit >= ask.cost);
+            let trickled =
+                rate.map_or(f64::MAX, |rate| 2.0 * short / rate * self.promise.caution());
             read_at + self.period.safe().min(trickled)
         });
         if let Some(rate) = self.drip.known().filter(|_| short > 1.0 && !self.outsider.is_windowed)
