@@ -6,7 +6,7 @@ use super::{Charge, Gauge, ServerClock};
 use crate::ledger::ROUND_SPANS;
 use crate::{QuotaReport, Reserve};
 
-/// A bucket that fills within Reset's one-second step looks like a window. One request this long
+/// A bucket that fills within two of Reset's steps looks like a window. One request this long
 /// after the last tells them apart.
 const FAST_BUCKET_TEST_S: f64 = 0.3;
 /// With more than this left, later answers will come in time to plan a test.
@@ -168,7 +168,8 @@ impl Gauge {
                 .then_some(0.75 * (reset.earliest - reading.received).max(left / 1.5))
         });
         let can_spare = self.size() >= if self.period.is_told() { 10.0 } else { 30.0 };
-        let is_brief = self.period.guess() <= 1.0 && can_spare;
+        let longest = if self.period.is_told() { 2.0 } else { 1.0 };
+        let is_brief = self.period.guess() <= longest && can_spare;
         self.early_test = counter.or(is_brief.then_some(FAST_BUCKET_TEST_S));
     }
 

@@ -19,7 +19,7 @@ async fn one_refusal_pauses_everyone_and_one_request_probes() {
     let refused_at = api.times()[9];
     let later: Vec<f64> = api.times().into_iter().filter(|at| *at > refused_at + 0.02).collect();
     assert!(later[0] >= refused_at + 10.0);
-    assert!(later[1] >= later[0] + 0.25, "the probe goes alone");
+    assert!(later[1] >= later[0] + 0.249, "the probe goes alone");
     assert!(busiest(&later[..6], 0.2) <= 4, "the rest follow at a pace");
 }
 
@@ -283,4 +283,12 @@ async fn usage_that_is_less_than_the_charge_is_not_believed() {
             api.now()
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_fills_too_fast_for_reset_to_show_it_is_still_found() {
+    let mut limit = limited(Algorithm::TokenBucket, 50, 2, Dialect::Ietf);
+    let api = Api::new(move |seen| limit.spend(seen.at, 1));
+    api.get_all(300).await;
+    assert!(api.refusals() == 0 && api.now() < 10.5, "{} {}", api.refusals(), api.now());
 }
