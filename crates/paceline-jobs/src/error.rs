@@ -34,6 +34,11 @@ impl From<rusqlite::Error> for JobError {
     }
 }
 
+/// For `map_err`: the job's own records cannot be used.
+pub(crate) fn damaged(cause: impl std::fmt::Display) -> JobError {
+    JobError::Journal(cause.to_string())
+}
+
 pub(crate) fn at_line(line: u64, problem: impl std::fmt::Display) -> JobError {
     JobError::Input(format!("line {line}: {problem}"))
 }

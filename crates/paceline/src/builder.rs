@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, header};
-use paceline_core::Settings;
+use paceline_core::{KeyPromise, Settings};
 
 use crate::credentials::{Credential, Source};
 use crate::{BoxError, Error, Limit, Pacer, Preset, Profile, Reserve, Secrets, Token, target};
@@ -65,6 +65,16 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The profile's promise about keys, or else the usual one if the user vouches for the API.
+    pub(crate) fn key_promise(
+        &self,
+        profile: &Profile,
+        method: &http::Method,
+        is_vouched: bool,
+    ) -> Option<KeyPromise> {
+        profile.key_promise(method).or((self.idempotent || is_vouched).then_some(KeyPromise::USUAL))
+    }
+
     pub(crate) fn max_wait(&self) -> Duration {
         self.max_wait.unwrap_or(self.settings.preset.max_wait())
     }

@@ -140,8 +140,7 @@ impl Pacer {
 
     /// How long a host honours an idempotency key on this method, if it is known to.
     pub fn key_lifetime(&self, host: &str, method: &http::Method) -> Option<Duration> {
-        let usual = self.0.config.idempotent.then_some(paceline_core::KeyPromise::USUAL);
-        Some(self.profile(host).key_promise(method).or(usual)?.lifetime)
+        Some(self.0.config.key_promise(&self.profile(host), method, false)?.lifetime)
     }
 
     fn gates(&self) -> Vec<Arc<Gate>> {

@@ -12,7 +12,7 @@ use http::Method;
 use paceline::{Client, Page, PageError, Pager, Paging, Position};
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::error::{Result, damaged};
 use crate::{Control, Halt, JobError, Watch};
 use order::Order;
 use store::{Intake, Scan, Store};
@@ -265,7 +265,7 @@ impl Run<'_> {
             let intake = store.add(&page)?;
             commit.then(|| store.commit()).transpose().map(|_| intake)
         });
-        async { task.await.map_err(|cause| JobError::Journal(cause.to_string()))? }
+        async { task.await.map_err(damaged)? }
     }
 
     fn finish_run(&mut self, reason: String) -> Result<Ending> {

@@ -15,7 +15,7 @@ use super::Export;
 use super::order::Trend;
 use crate::JobError;
 use crate::database::{Database, anchored, digest, fingerprint, hex, private_file};
-use crate::error::{Result, in_file};
+use crate::error::{Result, damaged, in_file};
 
 const VERSION: i32 = 1;
 
@@ -94,7 +94,7 @@ impl Store {
             hex(digest([&*secrets.mask(&export.url), body, if export.csv { "csv" } else { "" }]));
         let saved =
             database.fact("checkpoint")?.map(|json| serde_json::from_str::<Checkpoint>(&json));
-        let saved = saved.transpose().map_err(|cause| JobError::Journal(cause.to_string()))?;
+        let saved = saved.transpose().map_err(damaged)?;
 
         let spool = database.path.with_extension("jsonl");
         let partial = partial_of(&output);
@@ -268,8 +268,7 @@ impl Store {
 
 impl Checkpoint {
     fn save(&self, database: &Database) -> Result<()> {
-        let json =
-            serde_json::to_string(self).map_err(|cause| JobError::Journal(cause.to_string()))?;
+        let json = serde_json::to_string(self).map_err(damaged)?;
         database.set_fact("checkpoint", &json)?;
         if !database.connection.is_autocommit() {
             database.connection.execute_batch("COMMIT")?;

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::JobError;
 use crate::database::{Database, Digest16};
-use crate::error::Result;
+use crate::error::{Result, damaged};
 
 const VERSION: i32 = 1;
 
@@ -121,8 +121,7 @@ pub(super) fn commit(database: &Database, entries: &[Entry]) -> Result<()> {
     for entry in entries {
         match entry {
             Entry::Departing { key, members, body, at } => {
-                let members = serde_json::to_string(members)
-                    .map_err(|cause| JobError::Journal(cause.to_string()))?;
+                let members = serde_json::to_string(members).map_err(damaged)?;
                 let insert = "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, NULL, NULL)";
                 transaction.prepare_cached(insert)?.execute(params![key, members, body, at])?;
             }

@@ -19,7 +19,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use url::Url;
 
 use crate::database::{Database, anchored, digest, hex};
-use crate::error::Result;
+use crate::error::{Result, damaged};
 use crate::{Control, Halt, JobError, Reading, Watch};
 use journal::{Entry, Fate, Journal};
 use plan::Backlog;
@@ -277,12 +277,11 @@ impl Checked {
             sender.journal.queue(Entry::Settled { key: String::new(), fates });
         }
         drop(sender);
-        let panicked = |cause: tokio::task::JoinError| JobError::Journal(cause.to_string());
-        let (database, written) = writer.await.map_err(panicked)?;
+        let (database, written) = writer.await.map_err(damaged)?;
         written.and(reading)?;
         let summary = spawn_blocking(move || report::write(&import, &database, &staged))
             .await
-            .map_err(panicked)??;
+            .map_err(damaged)??;
         let halt = watch.into_halt().or(control.is_stopped().then_some(Halt::Interrupted));
         Ok(Summary {
             halt: halt.filter(|halt| summary.pending > 0 || matches!(halt, Halt::Failed(_))),

@@ -13,15 +13,11 @@ use super::stage::Staged;
 use super::{Import, Settle};
 use crate::JobError;
 use crate::database::{Database, Digest16};
-use crate::error::{Result, in_file};
+use crate::error::{Result, damaged, in_file};
 use crate::rows::Cells;
 
 /// A batch is closed early once its rows come to this many bytes.
 const LARGEST_BATCH: usize = 900_000;
-
-fn damaged(cause: impl std::fmt::Display) -> JobError {
-    JobError::Journal(cause.to_string())
-}
 
 /// Rows are known by their columns too, so under other columns every row would look new.
 pub(super) fn check_columns(import: &Import, database: &Database, staged: &Staged) -> Result<()> {

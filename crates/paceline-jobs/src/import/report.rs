@@ -9,9 +9,8 @@ use tempfile::NamedTempFile;
 
 use super::stage::Staged;
 use super::{Import, Summary};
-use crate::JobError;
 use crate::database::{Database, fingerprint};
-use crate::error::{Result, in_file};
+use crate::error::{Result, damaged, in_file};
 use crate::rows::{Cells, Layout, REASON};
 use crate::spreadsheet::escape;
 
@@ -80,8 +79,7 @@ pub(super) fn write(import: &Import, database: &Database, staged: &Staged) -> Re
                 .push(format!("line {line}: {}", reason.replace(char::is_control, " ")));
         }
         if state == "rejected" {
-            let cells = serde_json::from_str(&row.get::<_, String>(5)?)
-                .map_err(|cause| JobError::Journal(cause.to_string()))?;
+            let cells = serde_json::from_str(&row.get::<_, String>(5)?).map_err(damaged)?;
             add_reject(&mut rejects, layout, cells, &reason).map_err(in_file(&rejects_path))?;
         }
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
-use paceline_core::{Attempts, KeyPromise, Next, Outcome, Repeat, Route, Signal};
+use paceline_core::{Attempts, Next, Outcome, Repeat, Route, Signal};
 
 use crate::builder::{Config, FOREVER};
 use crate::credentials::Source;
@@ -124,9 +124,7 @@ impl<'a> Run<'a> {
         if matches!(*call.method, Method::POST | Method::PATCH) {
             call.headers.entry(gate.profile.key_header()).or_insert_with(new_key);
         }
-        let is_promised = config.idempotent || call.options.idempotent;
-        let promise =
-            gate.profile.key_promise(call.method).or(is_promised.then_some(KeyPromise::USUAL));
+        let promise = config.key_promise(&gate.profile, call.method, call.options.idempotent);
         let started = gate.now();
         let from_now = |time: Duration| started + time.min(FOREVER);
         let deadline = call.options.deadline.or(config.deadline).map(from_now);
