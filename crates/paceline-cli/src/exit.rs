@@ -39,6 +39,12 @@ impl Exit {
         let (message, exit) = match halt {
             Halt::Interrupted => ("Interrupted.".into(), Self::Incomplete),
             Halt::Failed(why) => (format!("Stopped: {why}"), Self::Failed),
+            Halt::Inconclusive(why) => (
+                format!(
+                    "Stopped: {why}\nSay what a success looks like with --success, such as --success 'count={{rows}}'."
+                ),
+                Self::Incomplete,
+            ),
             Halt::Paused { why, until } => (
                 format!(
                     "Paused: {why}\nCarry on at {} or later. If the limit is raised first, run: paceline status --clear-pause",

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use paceline::judge::{Exchange, Judge};
 use paceline::{Profile, Verdict};
 use paceline_core::{QuotaReport, Signal};
 use serde_json::{Value, json};
@@ -35,8 +36,9 @@ pub(crate) fn run(args: &Args) -> Result<Exit> {
     let since_epoch = args.now.map(|now| now.as_duration().try_into().unwrap_or_default());
     let now =
         since_epoch.map_or_else(SystemTime::now, |since: Duration| SystemTime::UNIX_EPOCH + since);
-    let signal =
-        Signal::read(status, &headers, body, now, &args.profile.clone().unwrap_or_default());
+    // The request is not at hand, so a 2xx is judged as the answer to a read.
+    let exchange = Exchange::new(&http::Method::GET, "/", b"", status, &headers, body);
+    let (signal, _) = Judge::new().read(&exchange, now, &args.profile.clone().unwrap_or_default());
     let text = if args.json { as_json(&signal).to_string() } else { in_words(&signal).join("\n") };
     writeln!(io::stdout(), "{text}")?;
     Ok(Exit::Complete)

@@ -1,18 +1,18 @@
 //! `paceline export`: writes every record of a paginated list, once.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use paceline::{Client, PageError, Paging};
+use paceline::{Client, Doubt, PageError, Paging};
 use paceline_jobs::Control;
 use paceline_jobs::export::{Ending, Export};
 
 use crate::exit::{Exit, usage};
-use crate::job;
 use crate::pacing::PacingArgs;
 use crate::paging::PagingArgs;
 use crate::progress::say;
+use crate::{job, rerun};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// [default: csv if the file's name ends in .csv, and otherwise jsonl]
+    /// What to write, whatever the file is called [default: by the end of its name]
     #[arg(long)]
     format: Option<FormatName>,
     /// Add only what is new since the last run
@@ -51,10 +51,8 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     {
         return Err(usage("the output must be a regular file, so that the export can carry on"));
     }
-    let is_named_csv =
-        args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
     let export = Export {
-        csv: args.format.map_or(is_named_csv, |format| format == FormatName::Csv),
+        csv: args.format.map_or_else(|| format_of(&args.output), Ok)? == FormatName::Csv,
         paging: Paging { headers: pacing.headers.clone(), ..args.paging.check()? },
         url: args.url,
         output: args.output,
@@ -75,6 +73,12 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
         summary.path.display(),
         summary.added
     ));
+    if summary.masked > 0 {
+        say(&format!(
+            "{} of them held a credential, which was written as [secret].",
+            summary.masked
+        ));
+    }
     Ok(match summary.ending {
         Ending::Complete(why) => {
             say(&format!("Complete: {why}."));
@@ -83,6 +87,9 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
         Ending::Incomplete(error) => {
             let text = format!("Incomplete: {error}.{}", advice(&error));
             say(&pacer.secrets().mask(&text).replace(char::is_control, " "));
+            if let PageError::DeadEnd(doubt) = &error {
+                suggest(doubt);
+            }
             Exit::Incomplete
         }
         Ending::Halted(halt) => {
@@ -93,14 +100,48 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     })
 }
 
+/// The format that a file's name promises.
+fn format_of(output: &Path) -> Result<FormatName> {
+    let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    // `users.2026-01` and `users.v2` name no format.
+    let is_a_format = extension.len() <= 8
+        && extension
+            .trim_end_matches(char::is_numeric)
+            .chars()
+            .filter(char::is_ascii_alphabetic)
+            .count()
+            >= 2
+        && extension.chars().all(|c| c.is_ascii_alphanumeric());
+    match extension.as_str() {
+        "csv" => Ok(FormatName::Csv),
+        "jsonl" | "ndjson" | "jsonlines" | "txt" | "log" | "out" | "tmp" | "dat" => {
+            Ok(FormatName::Jsonl)
+        }
+        _ if !is_a_format => Ok(FormatName::Jsonl),
+        _ => Err(usage(format!(
+            "export writes JSON Lines or CSV, and not .{extension}; end the name in .jsonl or .csv, or keep it and pass --format jsonl"
+        ))),
+    }
+}
+
+/// Prints the commands that would settle a doubt.
+fn suggest(doubt: &Doubt) {
+    let command = rerun::command(&["--paging", "--next", "--param"]).join(" ");
+    let flags = match &doubt.cursor {
+        Some(path) => format!("--next {} --param NAME", rerun::quote(path)),
+        None => "--paging page|offset|last-id --param NAME".into(),
+    };
+    say(&format!("Find the parameter's name in the API's docs, and run:\n  {command} {flags}"));
+    say(&format!("If this one page is the whole list, run:\n  {command} --paging none"));
+}
+
 fn advice(error: &PageError) -> &'static str {
     match error {
         PageError::ForeignLink(_) => " If that is the same API, pass --rebase.",
-        PageError::Unreadable(why) if why.starts_with("the server says") => "",
         PageError::Unreadable(_) => {
             " If the URL is right, say where the records are with --records."
         }
-        PageError::DeadEnd | PageError::Loop => {
+        PageError::Loop => {
             " Say how it is paged with --paging, --next and --param; --paging none takes one page as all."
         }
         PageError::Short { .. } => {

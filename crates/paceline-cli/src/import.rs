@@ -9,6 +9,7 @@ use paceline::Client;
 use paceline_jobs::import::{Import, Settle, Shape, Summary, Type};
 use paceline_jobs::{Control, Format, Reading};
 
+use crate::answers::AnswerArgs;
 use crate::exit::{Exit, usage};
 use crate::job;
 use crate::pacing::PacingArgs;
@@ -28,6 +29,8 @@ pub(crate) struct Args {
     first: Option<u64>,
     #[command(flatten)]
     request: RequestArgs,
+    #[command(flatten)]
+    answers: AnswerArgs,
     #[command(flatten)]
     reading: ReadingArgs,
     #[command(flatten)]
@@ -83,6 +86,12 @@ struct ReadingArgs {
     /// The line that names the columns
     #[arg(long, value_name = "N")]
     header_line: Option<u64>,
+    /// The line of the first record, if something lies between it and the header
+    #[arg(long, value_name = "N")]
+    data_line: Option<u64>,
+    /// Accept rows with more or fewer cells than the header
+    #[arg(long)]
+    ragged: bool,
     /// The columns of a file that has no header
     #[arg(long, value_name = "A,B,…", value_delimiter = ',', conflicts_with = "header_line")]
     columns: Vec<String>,
@@ -97,7 +106,7 @@ struct JournalArgs {
     /// Know a row by this column, rather than by all of its content; may be repeated
     #[arg(long, value_name = "COLUMN")]
     key: Vec<String>,
-    /// Settle the rows whose outcome is unknown
+    /// Settle the rows whose outcome is unknown or unconfirmed
     #[arg(long, value_name = "HOW")]
     unknown: Option<SettleName>,
     /// Send rejected rows again although they have not changed
@@ -135,7 +144,7 @@ enum SettleName {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let Args { file, url, dry_run, first, request, reading, journal, pacing } = args;
+    let Args { file, url, dry_run, first, request, answers, reading, journal, pacing } = args;
     let pacing = pacing.check()?;
     let import = Import {
         file,
@@ -154,6 +163,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
         batch: request.batch.map(|rows| rows as usize),
         wrap: request.wrap,
         all_or_nothing: request.all_or_nothing,
+        expectation: answers.into(),
         first,
         dry_run,
         unknown: journal.unknown.map(|how| {
@@ -188,10 +198,13 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
 }
 
 fn conclude(summary: &Summary, is_trial: bool) -> Exit {
-    let Summary { rows, done, rejected, failed, unknown, short, pending, .. } = *summary;
+    let Summary { rows, done, rejected, failed, unknown, unconfirmed, short, pending, .. } =
+        *summary;
     summary.examples.iter().for_each(|example| say(example));
     let short_of =
         if short > 0 { format!(", {short} missing from the API's counts") } else { String::new() };
+    let short_of =
+        if unconfirmed > 0 { format!(", {unconfirmed} unconfirmed{short_of}") } else { short_of };
     say(&format!(
         "{rows} rows: {done} done, {rejected} rejected, {failed} failed, {unknown} unknown{short_of}, {pending} pending."
     ));
@@ -208,6 +221,11 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
             "Look for the unknown rows at the API, then settle them with --unknown resend or --unknown done.",
         );
     }
+    if unconfirmed > 0 {
+        say(
+            "The unconfirmed rows are not sent again. To settle them, run this again with --poll URL, --success CONDITION, or --unknown done or resend.",
+        );
+    }
     if short > 0 {
         say(
             "The missing rows are among those marked partial in the results. Mend them in the file and run this again, which sends only what changed; then settle the rest with --unknown done.",
@@ -215,7 +233,7 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     }
     let exit = match &summary.halt {
         Some(halt) => Exit::announce(halt),
-        None if pending > 0 && !is_trial => Exit::Incomplete,
+        None if unconfirmed > 0 || (pending > 0 && !is_trial) => Exit::Incomplete,
         None if rejected + failed + unknown + short > 0 => Exit::Flawed,
         None => Exit::Complete,
     };
@@ -227,13 +245,31 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
 
 impl From<ReadingArgs> for Reading {
     fn from(args: ReadingArgs) -> Self {
-        let ReadingArgs { format, encoding, delimiter, header_line, columns, sheet } = args;
+        let ReadingArgs {
+            format,
+            encoding,
+            delimiter,
+            header_line,
+            data_line,
+            ragged,
+            columns,
+            sheet,
+        } = args;
         let format = format.map(|name| match name {
             FormatName::Csv => Format::Delimited,
             FormatName::Json => Format::Json,
             FormatName::Xlsx => Format::Xlsx,
         });
-        Self { format, encoding, delimiter, header_line, columns, sheet }
+        Self {
+            format,
+            encoding,
+            delimiter,
+            header_line,
+            data_line,
+            is_ragged: ragged,
+            columns,
+            sheet,
+        }
     }
 }
 

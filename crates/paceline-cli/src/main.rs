@@ -1,5 +1,6 @@
 //! The `paceline` command.
 
+mod answers;
 mod choice;
 mod demo;
 mod exit;

@@ -18,7 +18,7 @@ pub(crate) struct PacingArgs {
     /// The most requests that this process has in flight on one quota [default: 32; 1024 in a proxy]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub(crate) concurrency: Option<u32>,
-    /// The longest silence within one attempt [default: 60s; 10m in a proxy]
+    /// The longest silence within one attempt [default: 60s for a read; 10m for a write, or in a proxy]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     pub(crate) timeout: Option<Duration>,
     /// A header for every request, as 'Name: value'
@@ -85,7 +85,7 @@ impl PacingArgs {
         builder = self.limits.into_iter().fold(builder, Builder::limit);
         builder = self.timeout.into_iter().fold(builder, Builder::timeout);
         builder = self.max_wait.into_iter().fold(builder, Builder::max_wait);
-        builder = self.profile.into_iter().fold(builder, Builder::profile);
+        builder = self.profile.iter().cloned().fold(builder, Builder::profile);
         builder = self.quota.into_iter().fold(builder, Builder::quota);
         builder = recorder.into_iter().fold(builder, Builder::record);
         builder = self.priority.into_iter().fold(builder, Builder::priority);
@@ -103,6 +103,8 @@ impl PacingArgs {
             builder = builder.secret(&secret_from("--secret-env", name)?);
         }
 
+        let is_named_secret =
+            |name: &str| self.profile.as_ref().is_some_and(|it| it.names_secret(name));
         let (mut headers, mut credentials) = (HeaderMap::new(), Vec::new());
         for (index, text) in self.headers.iter().enumerate() {
             // The text is not shown, since it may be a secret with its name left out.
@@ -111,7 +113,9 @@ impl PacingArgs {
             let (name, value) = text.split_once(':').ok_or_else(invalid)?;
             let name = HeaderName::try_from(name.trim()).map_err(|_| invalid())?;
             let checked = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;
-            if Secrets::is_secret_name(name.as_str()) {
+            if is_named_secret(name.as_str())
+                || Secrets::is_secret_header(name.as_str(), checked.as_bytes())
+            {
                 credentials.push((name, value.trim().to_owned()));
             } else {
                 headers.append(name, checked);
@@ -144,7 +148,7 @@ impl Pacing {
     /// A pacer that gives the credentials to the origin of `url` alone.
     pub(crate) fn bound_to(self, url: &str) -> Result<Pacer> {
         let bind = |builder: Builder, (name, value): (HeaderName, String)| {
-            builder.credential(url, name, &value)
+            builder.origin_header(url, name, &value)
         };
         self.credentials.into_iter().fold(self.builder.secrets_in(url), bind).build().map_err(usage)
     }

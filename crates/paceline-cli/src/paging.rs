@@ -8,12 +8,14 @@ use serde_json::value::RawValue;
 use crate::exit::usage;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Paging (worked out by default; a PATH is names joined by dots)")]
+#[command(
+    next_help_heading = "Paging (worked out by default; a PATH is like meta.links[0].href or header:Next-Page)"
+)]
 pub(crate) struct PagingArgs {
     /// Where the records are in a page
     #[arg(long, value_name = "PATH")]
     records: Option<String>,
-    /// Where a record's id is
+    /// Where a record's id is; several, with commas between, make one id together
     #[arg(long, value_name = "PATH")]
     id: Option<String>,
     /// How to get the next page
@@ -71,7 +73,8 @@ impl PagingArgs {
             None if self.param.is_some() => return Err(usage("--param needs --paging or --next")),
             None => None,
             Some(StyleName::Cursor) => {
-                Some(Style::Cursor { path: next()?, param: param("cursor") })
+                let path = next()?;
+                self.param.clone().map(|param| Style::Cursor { path, param })
             }
             Some(StyleName::LastId) => Some(Style::LastId(param("starting_after"))),
             Some(StyleName::Link) => Some(Style::Link),
@@ -82,11 +85,14 @@ impl PagingArgs {
             Some(StyleName::Offset) => Some(Style::Offset(param("offset"))),
             Some(StyleName::None) => Some(Style::Single),
         };
-        let Self { records, id, total, more, page_size: size, size_param, body, rebase, .. } = self;
+        let Self {
+            records, id, next, total, more, page_size: size, size_param, body, rebase, ..
+        } = self;
         Ok(Paging {
             records,
             id,
             style,
+            next,
             total,
             more,
             size,

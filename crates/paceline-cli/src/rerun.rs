@@ -26,7 +26,10 @@ pub(crate) fn command(dropped: &[&str]) -> Vec<String> {
 }
 
 fn header(text: &str) -> String {
-    match text.split_once(':').filter(|(name, _)| Secrets::is_secret_name(name)) {
+    match text
+        .split_once(':')
+        .filter(|(name, value)| Secrets::is_secret_header(name, value.trim().as_bytes()))
+    {
         Some((name, _)) => {
             let variable =
                 name.trim().to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");

@@ -3,17 +3,13 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
-/// Input with no mark is passed through unchanged, so that bad UTF-8 can be reported.
-pub(crate) fn decoded(input: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
-}
-
 /// All of the input, unless it is longer than `most` bytes.
 pub(crate) fn read_all(input: impl Read, most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    decoded(input).take(most as u64 + 1).read_to_end(&mut bytes)?;
+    paceline_jobs::text::decode_stream(input, None)
+        .map_err(io::Error::other)?
+        .take(most as u64 + 1)
+        .read_to_end(&mut bytes)?;
     match bytes.len() > most {
         true => Err(io::Error::other(format!("it is over {} MiB", most >> 20))),
         false => Ok(bytes),

@@ -9,6 +9,8 @@
 mod backoff;
 mod blind;
 mod gauge;
+pub mod json;
+pub mod judge;
 mod ledger;
 mod profile;
 mod quota;
@@ -17,6 +19,7 @@ mod scheme;
 mod settings;
 pub mod shared;
 mod signal;
+pub mod words;
 
 pub use backoff::Preset;
 pub use profile::{InvalidProfile, KeyPromise, Profile};
@@ -24,8 +27,10 @@ pub use quota::{
     Claim, Decision, Demand, Impossible, LimitStatus, Limiter, Quota, Reason, Route, Status,
     Ticket, Wait,
 };
-pub use retry::{Attempts, Next, Outcome, Repeat};
-pub use scheme::{Encoding, Scheme};
+pub use retry::{Attempts, Idempotency, Next, Outcome};
+pub use scheme::{Challenge, Encoding, Scheme};
 pub use settings::{InvalidSetting, Limit, Reserve, Settings};
 pub use signal::values::parse_duration;
-pub use signal::{ApiError, FieldError, MAX_SIGNAL_BODY, QuotaReport, Signal, Verdict};
+pub use signal::{
+    ApiError, FieldError, MAX_SIGNAL_BODY, QuotaReport, Signal, Verdict, retry_after,
+};

@@ -7,24 +7,30 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use serde::{Deserialize, Deserializer, de};
+use serde_json::value::to_raw_value;
 
+use crate::json::RawJson;
 use crate::signal::{Body, fold, scalar};
 use crate::{Scheme, Verdict, parse_duration};
 
 /// The version of the profile format that this build reads.
 const FORMAT: u32 = 1;
 
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 14] = [
     include_str!("../profiles/default.toml"),
     include_str!("../profiles/cloudflare.toml"),
     include_str!("../profiles/discord.toml"),
     include_str!("../profiles/github.toml"),
+    include_str!("../profiles/meta.toml"),
     include_str!("../profiles/norbelys.toml"),
     include_str!("../profiles/novavms.toml"),
+    include_str!("../profiles/shopify.toml"),
+    include_str!("../profiles/slack.toml"),
     include_str!("../profiles/standard.toml"),
     include_str!("../profiles/stripe.toml"),
     include_str!("../profiles/telegram.toml"),
     include_str!("../profiles/xero.toml"),
+    include_str!("../profiles/zoom.toml"),
 ];
 
 static BUILT_IN: LazyLock<Vec<Profile>> = LazyLock::new(|| {
@@ -71,6 +77,8 @@ struct Data {
     limits: Vec<crate::Limit>,
     #[serde(default)]
     secret_path_prefixes: Vec<String>,
+    #[serde(default)]
+    secret_names: Vec<String>,
     page_sizes: Option<Vec<u64>>,
     #[serde(default)]
     units: BTreeMap<String, String>,
@@ -91,6 +99,9 @@ struct Idempotency {
     header: Option<HeaderName>,
     #[serde(default)]
     methods: Vec<String>,
+    /// Methods that the API uses to create, although RFC 9110 calls them idempotent.
+    #[serde(default)]
+    creates: Vec<String>,
     #[serde(default, deserialize_with = "duration")]
     lifetime: Option<Duration>,
     #[serde(default, deserialize_with = "duration")]
@@ -170,6 +181,17 @@ impl Profile {
     /// A path segment that starts with one of these is a credential.
     pub fn secret_path_prefixes(&self) -> &[String] {
         &self.0.secret_path_prefixes
+    }
+
+    /// Whether the API takes a credential in a header or query parameter of this name.
+    pub fn names_secret(&self, name: &str) -> bool {
+        self.0.secret_names.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether a second request with this method changes nothing more than the first did.
+    pub fn is_idempotent(&self, method: &Method) -> bool {
+        let creates = |name: &String| name.eq_ignore_ascii_case(method.as_str());
+        method.is_idempotent() && !self.0.idempotency.creates.iter().any(creates)
     }
 
     /// The page sizes to try on a list that is paged by cursor, largest first.
@@ -255,6 +277,10 @@ impl FromStr for Profile {
 }
 
 impl Rule {
+    pub(crate) fn names(&self, status: StatusCode) -> bool {
+        self.status.contains(&status.as_u16())
+    }
+
     fn is_unconditional(&self) -> bool {
         self.status.is_empty()
             && self.code.is_empty()
@@ -273,8 +299,10 @@ impl Rule {
             let mut texts = values.filter_map(|value| value.to_str().ok());
             texts.any(|text| text.to_lowercase().contains(&part.to_lowercase()))
         };
-        let has_field = |(pointer, expected): (&String, &String)| {
-            body.json.pointer(pointer).and_then(scalar).as_ref() == Some(expected)
+        let has_field = |(path, expected): (&String, &String)| {
+            let at_path = || Some(to_raw_value(&body.json).ok()?.at(path)?.text()?.into_owned());
+            // A path that starts with a slash is a JSON Pointer.
+            body.json.pointer(path).and_then(scalar).or_else(at_path).as_ref() == Some(expected)
         };
         let status_fits = match self.status.as_slice() {
             [] => body.is_error,

@@ -6,7 +6,7 @@ use http::Method;
 
 use crate::backoff::{Jitter, backoff};
 use crate::signal::values::to_duration;
-use crate::{KeyPromise, Preset, Signal, Verdict};
+use crate::{KeyPromise, Preset, Profile, Signal, Verdict};
 
 /// A request that the server fails this often is the cause itself, whatever the preset allows.
 const MOST_FAILURES: u32 = 5;
@@ -26,24 +26,27 @@ pub enum Outcome<'a> {
     Unused,
 }
 
-/// Whether doing a request twice is harmless.
+/// Whether doing a request twice is harmless, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repeat {
-    /// It is, as RFC 9110 promises for every method but POST and PATCH.
-    Harmless,
+pub enum Idempotency {
+    /// It only reads.
+    Safe,
+    /// It writes, and a second time changes nothing, as RFC 9110 promises for PUT and DELETE.
+    ByMethod,
     /// It is while the API remembers the request's idempotency key.
-    Keyed(KeyPromise),
+    ByKey(KeyPromise),
     /// It could store a record twice.
-    Harmful,
+    None,
 }
 
-impl Repeat {
-    /// For a request with this method, to an API that makes this promise about keys.
-    pub fn of(method: &Method, promise: Option<KeyPromise>) -> Self {
+impl Idempotency {
+    /// For a request with this method, to an API with this profile and promise about keys.
+    pub fn of(method: &Method, profile: &Profile, promise: Option<KeyPromise>) -> Self {
         match promise {
-            _ if method.is_idempotent() => Self::Harmless,
-            Some(promise) => Self::Keyed(promise),
-            None => Self::Harmful,
+            _ if method.is_safe() => Self::Safe,
+            _ if profile.is_idempotent(method) => Self::ByMethod,
+            Some(promise) => Self::ByKey(promise),
+            None => Self::None,
         }
     }
 }
@@ -61,15 +64,15 @@ pub enum Next {
 ///
 /// ```
 /// use std::time::Duration;
-/// use paceline_core::{Attempts, Next, Outcome, Preset, Repeat};
+/// use paceline_core::{Attempts, Next, Outcome, Idempotency, Preset};
 ///
-/// let mut write = Attempts::new(Repeat::Harmful, Preset::Interactive, 1);
+/// let mut write = Attempts::new(Idempotency::None, Preset::Interactive, 1);
 /// assert_eq!(write.after(Duration::ZERO, Outcome::Lost, false), Next::Finish);
 /// assert!(write.is_in_doubt());
 /// ```
 #[derive(Clone, Debug)]
 pub struct Attempts {
-    repeat: Repeat,
+    idempotency: Idempotency,
     preset: Preset,
     retries: u32,
     refusals: u32,
@@ -79,14 +82,16 @@ pub struct Attempts {
     doubt_since: Option<Duration>,
     /// The server has said that such an attempt is still running.
     still_running: bool,
+    /// A retry met a 404 or a conflict, which may be the lost attempt's own doing.
+    met_own_work: bool,
     jitter: Jitter,
 }
 
 impl Attempts {
     /// A request that has not been sent. `seed` drives its jitter.
-    pub fn new(repeat: Repeat, preset: Preset, seed: u64) -> Self {
+    pub fn new(idempotency: Idempotency, preset: Preset, seed: u64) -> Self {
         Self {
-            repeat,
+            idempotency,
             preset,
             retries: preset.retries(),
             refusals: 0,
@@ -94,6 +99,7 @@ impl Attempts {
             waits: 0,
             doubt_since: None,
             still_running: false,
+            met_own_work: false,
             jitter: Jitter(seed),
         }
     }
@@ -105,20 +111,25 @@ impl Attempts {
 
     /// Whether a write may or may not have been done.
     pub fn is_in_doubt(&self) -> bool {
-        self.doubt_since.is_some() && self.repeat != Repeat::Harmless
+        match self.idempotency {
+            Idempotency::Safe => false,
+            Idempotency::ByMethod => self.met_own_work,
+            Idempotency::ByKey(_) | Idempotency::None => self.doubt_since.is_some(),
+        }
     }
 
     /// Whether the request could be sent again if its answer were lost.
     pub fn may_repeat(&self) -> bool {
-        self.repeat != Repeat::Harmful
+        self.idempotency != Idempotency::None
     }
 
     /// Whether an attempt may leave at `now`. A key may have expired during the wait.
     pub fn may_send(&self, now: Duration) -> bool {
-        match (self.repeat, self.doubt_since) {
-            (Repeat::Harmless, _) | (_, None) => true,
-            (Repeat::Harmful, Some(_)) => false,
-            (Repeat::Keyed(promise), Some(since)) => {
+        match (self.idempotency, self.doubt_since) {
+            (Idempotency::Safe | Idempotency::ByMethod, _) if self.met_own_work => false,
+            (Idempotency::Safe | Idempotency::ByMethod, _) | (_, None) => true,
+            (Idempotency::None, Some(_)) => false,
+            (Idempotency::ByKey(promise), Some(since)) => {
                 let span = if self.still_running { promise.lock } else { promise.lifetime };
                 now.saturating_sub(since) < span
             }
@@ -133,23 +144,24 @@ impl Attempts {
             _ => None,
         };
         let verdict = signal.map(|signal| signal.verdict);
-        match (outcome, verdict) {
-            (Outcome::Lost | Outcome::Abandoned, _) | (_, Some(Verdict::Server)) => {
-                self.doubt_since.get_or_insert(sent);
-            }
-            (_, Some(Verdict::InProgress)) => {
+        let is_lost = matches!(outcome, Outcome::Lost | Outcome::Abandoned);
+        if is_lost || signal.is_some_and(|signal| signal.may_have_run) {
+            self.doubt_since.get_or_insert(sent);
+        }
+        let was_in_doubt = self.doubt_since.is_some();
+        match verdict {
+            Some(Verdict::InProgress) => {
                 self.doubt_since.get_or_insert(sent);
                 self.still_running = true;
             }
-            // With the key honoured, these are the first attempt's own result.
-            (_, Some(Verdict::Accepted | Verdict::Validation | Verdict::Conflict)) => {
-                self.doubt_since = None;
+            // It may be the lost attempt that holds the object.
+            Some(Verdict::Contention) => self.still_running |= was_in_doubt,
+            Some(Verdict::NotFound | Verdict::Conflict) => {
+                self.met_own_work = was_in_doubt && self.idempotency == Idempotency::ByMethod;
             }
+            // With the key honoured, these are the first attempt's own result.
+            Some(Verdict::Accepted | Verdict::Validation) => self.doubt_since = None,
             _ => {}
-        }
-        if verdict == Some(Verdict::InProgress) && self.repeat == Repeat::Harmful {
-            // The API has just shown that it honours the key.
-            self.repeat = Repeat::Keyed(KeyPromise::USUAL);
         }
         let released = self.is_in_doubt() && signal.is_some_and(|signal| signal.key_released);
         if released || !self.may_send(sent) || signal.is_some_and(|signal| !signal.retry) {
@@ -161,16 +173,18 @@ impl Attempts {
         }
 
         // A job waits out an outage, which is no fault of the request that happens to probe it.
-        let is_down = signal.is_none_or(|signal| signal.status.as_u16() > 500);
+        let is_down = signal.is_none_or(|signal| signal.effective_status.as_u16() > 500);
         if outage && is_down && self.preset == Preset::Background && self.retries > 0 {
             return Next::Again(Duration::ZERO);
         }
-        let is_busy = matches!(verdict, Some(Verdict::InProgress | Verdict::Contention));
+        let hint = signal.and_then(|signal| signal.wait).map(|wait| wait.as_secs_f64());
+        let is_held =
+            verdict == Some(Verdict::Contention) && (hint.is_some() || self.still_running);
+        let is_busy = is_held || verdict == Some(Verdict::InProgress);
         let (count, most) = match is_busy {
             true => (&mut self.waits, self.retries),
             false => (&mut self.failures, self.retries.min(MOST_FAILURES)),
         };
-        let hint = signal.and_then(|signal| signal.wait).map(|wait| wait.as_secs_f64());
         let wait = backoff(hint, *count, self.preset.cap().min(30.0));
         *count += 1;
         let allowed = *count <= most;

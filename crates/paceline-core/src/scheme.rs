@@ -1,12 +1,13 @@
 //! How a vendor signs its webhooks, as data.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 /// The `[webhook]` table of a profile. The signature is always HMAC-SHA256.
 ///
-/// A field is a path in the JSON body, of names joined by dots. In a list of fields, `{id}` is the
+/// A field is a [path](crate::json::RawJson) in the JSON body. In a list of fields, `{id}` is the
 /// id header, and `path=text` holds only where the field has that text.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,7 +51,7 @@ pub struct Scheme {
     #[serde(default)]
     pub other_headers: Vec<String>,
     /// Deliveries that agree in every field of any one list are the same event. If no list
-    /// applies, those with the same body are.
+    /// applies, those with the same body, id and type are.
     #[serde(default)]
     pub identity: Vec<Vec<String>>,
     /// The last field of any list that applies is the event's id in the API's own list.
@@ -61,6 +62,28 @@ pub struct Scheme {
     /// The largest body, in bytes.
     #[serde(default = "usual_largest_body")]
     pub largest_body: usize,
+    /// How to answer the request by which the vendor checks a new endpoint.
+    pub challenge: Option<Challenge>,
+}
+
+/// The `[webhook.challenge]` table of a profile.
+///
+/// A challenge is a signed POST, whose fields are in its body. With `token` it is an unsigned
+/// GET instead, whose fields are its query parameters.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Challenge {
+    /// What marks the request as a challenge, as `field=text`.
+    pub when: String,
+    /// The query parameter that must hold the token which the user gave the vendor.
+    pub token: Option<String>,
+    /// The field whose value is the whole answer, as plain text.
+    pub echo: Option<String>,
+    /// Otherwise the answer is a JSON object, and these are its members. Each takes the value of
+    /// a field, or with `hmac:field` the signature of that value.
+    #[serde(default)]
+    pub reply: BTreeMap<String, String>,
 }
 
 /// How a signature is written.
@@ -87,7 +110,24 @@ impl Scheme {
             () if self.identity.iter().flatten().any(|it| it == "{id}") && !signs("{id}") => {
                 Some("identity may use {id} only if signed_before_body has it")
             }
-            () => None,
+            () => self.challenge.as_ref()?.flaw(),
+        }
+    }
+}
+
+impl Challenge {
+    fn flaw(&self) -> Option<&'static str> {
+        let signs = self.reply.values().any(|field| field.starts_with("hmac:"));
+        if !self.when.contains('=') {
+            Some("a challenge's `when` is written field=text")
+        } else if self.echo.is_some() != self.reply.is_empty() {
+            Some("a challenge needs either `echo` or `reply`")
+        } else if signs && self.token.is_some() {
+            Some(
+                "an unsigned challenge cannot be answered with a signature, which could be used to forge an event",
+            )
+        } else {
+            None
         }
     }
 }

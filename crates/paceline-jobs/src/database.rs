@@ -13,6 +13,14 @@ use crate::error::{Result, in_file};
 
 pub(crate) type Digest16 = [u8; 16];
 
+/// The tables of one stored format.
+pub struct Schema {
+    /// The statements that make a new file.
+    pub create: &'static str,
+    /// For each earlier version from 1 on, what brings it to the next.
+    pub migrations: &'static [fn(&Connection) -> rusqlite::Result<()>],
+}
+
 pub(crate) struct Database {
     pub(crate) connection: Connection,
     pub(crate) path: PathBuf,
@@ -22,10 +30,10 @@ pub(crate) struct Database {
 
 impl Database {
     /// Opens `name` in `directory`, making it from `schema` if it is new.
-    pub(crate) fn open(directory: &Path, name: &str, version: i32, schema: &str) -> Result<Self> {
+    pub(crate) fn open(directory: &Path, name: &str, schema: &Schema) -> Result<Self> {
         let path = directory.join(format!("{name}.sqlite"));
         let lock = lock_beside(&path)?;
-        Ok(Self { connection: open_database(&path, version, schema)?, path, _lock: lock })
+        Ok(Self { connection: open_database(&path, schema)?, path, _lock: lock })
     }
 
     pub(crate) fn fact(&self, name: &str) -> Result<Option<String>> {
@@ -51,8 +59,9 @@ pub fn lock_beside(database: &Path) -> Result<File, JobError> {
     }
 }
 
-/// Opens a durable SQLite file of this version, making it from `schema` if it is new.
-pub fn open_database(path: &Path, version: i32, schema: &str) -> Result<Connection, JobError> {
+/// Opens a durable SQLite file, making it if it is new and migrating it if it is old.
+pub fn open_database(path: &Path, schema: &Schema) -> Result<Connection, JobError> {
+    let (create, version) = (schema.create, schema.migrations.len() as i32 + 1);
     // Closing any handle on a file drops the process's locks on it, SQLite's included.
     if !path.exists() {
         private_file(path)?;
@@ -64,9 +73,13 @@ pub fn open_database(path: &Path, version: i32, schema: &str) -> Result<Connecti
     let setup = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     match setup.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? {
         0 => setup.execute_batch(&format!(
-            "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL); {schema}; PRAGMA user_version = {version}"
+            "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL); {create}; PRAGMA user_version = {version}"
         ))?,
         found if found == version => {}
+        found if (1..version).contains(&found) => {
+            schema.migrations[found as usize - 1..].iter().try_for_each(|migrate| migrate(&setup))?;
+            setup.pragma_update(None, "user_version", version)?;
+        }
         found => {
             let problem = format!("{} has format {found}, and this build reads {version}; upgrade Paceline", path.display());
             return Err(JobError::Journal(problem));

@@ -1,6 +1,7 @@
 //! Keeps text from being run as a formula when a CSV file is opened in a spreadsheet.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 fn is_formula(text: &str) -> bool {
     let is_number = text.strip_prefix(['+', '-']).is_some_and(|rest| {
@@ -17,6 +18,42 @@ pub(crate) fn escape(text: &str) -> Cow<'_, str> {
 
 pub(crate) fn unescape(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text)
+}
+
+/// Writes CSV whose text stays text in a spreadsheet.
+///
+/// An escaped cell is always quoted, whether or not it needs to be. That is how a reader tells
+/// this apostrophe from one that a person typed.
+pub(crate) struct Writer<W: Write> {
+    csv: csv::Writer<W>,
+    delimiter: char,
+}
+
+impl<W: Write> Writer<W> {
+    pub(crate) fn new(out: W, delimiter: u8) -> Self {
+        let mut builder = csv::WriterBuilder::new();
+        let csv = builder.delimiter(delimiter).quote_style(csv::QuoteStyle::Never).from_writer(out);
+        Self { csv, delimiter: delimiter.into() }
+    }
+
+    pub(crate) fn write_row(
+        &mut self,
+        cells: impl IntoIterator<Item: AsRef<str>>,
+    ) -> io::Result<()> {
+        for cell in cells {
+            let text = escape(cell.as_ref());
+            if matches!(text, Cow::Owned(_)) || text.contains([self.delimiter, '"', '\r', '\n']) {
+                self.csv.write_field(format!("\"{}\"", text.replace('"', "\"\"")))?;
+            } else {
+                self.csv.write_field(&*text)?;
+            }
+        }
+        Ok(self.csv.write_record(None::<&[u8]>)?)
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        self.csv.flush()
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,8 @@ use paceline::{Error, ErrorKind};
 
 /// This many suspect outcomes in a row are the job's fault rather than the records'.
 const RUN: u32 = 10;
+/// Each answer to a write that shows nothing leaves a record in doubt, so fewer are borne.
+const RUN_OF_UNKNOWN_ANSWERS: u32 = 3;
 
 /// Why a job stopped before its end.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +24,8 @@ pub enum Halt {
     },
     /// Something must be mended first.
     Failed(String),
+    /// The API's answers cannot be understood until the user says what a success looks like.
+    Inconclusive(String),
 }
 
 /// What one outcome means for its record and for the job.
@@ -71,7 +75,7 @@ impl Watch {
             (self.run, self.has_succeeded) = (0, true);
             return Finding::default();
         };
-        let is_unauthorized = error.status() == Some(StatusCode::UNAUTHORIZED);
+        let is_unauthorized = error.effective_status() == Some(StatusCode::UNAUTHORIZED);
         let pending = |must_stop| Finding { is_pending: true, is_suspect: false, must_stop };
         let is_suspect = match (error.kind(), error.retry_at()) {
             (ErrorKind::Stopped, _) => return pending(false),
@@ -95,15 +99,27 @@ impl Watch {
             }
             (ErrorKind::Validation, _) => error.status() == Some(StatusCode::METHOD_NOT_ALLOWED),
             (ErrorKind::UnknownOutcome | ErrorKind::Server | ErrorKind::Transport, _) => true,
+            (ErrorKind::Conflict, _) => error.is_transient(),
             (ErrorKind::Invalid, _) => !self.has_succeeded,
             _ => false,
         };
+        self.count(is_suspect, RUN, error)
+    }
+
+    /// Takes note of an answer that did not show what happened, such as a sign-in page.
+    pub fn observe_unknown(&mut self, method: &Method, why: &str) -> Finding {
+        self.missing = None;
+        self.count(true, if method.is_safe() { RUN } else { RUN_OF_UNKNOWN_ANSWERS }, &why)
+    }
+
+    fn count(&mut self, is_suspect: bool, limit: u32, last: &dyn std::fmt::Display) -> Finding {
         self.run = if is_suspect { self.run + 1 } else { 0 };
-        let must_stop = self.run >= RUN;
+        let must_stop = self.run >= limit;
         if must_stop {
             self.blames_the_run = true;
             self.halt(Halt::Failed(format!(
-                "{RUN} requests in a row went wrong. The last: {error}"
+                "{} requests in a row went wrong. The last: {last}",
+                self.run
             )));
         }
         Finding { is_pending: false, is_suspect, must_stop }
@@ -126,8 +142,8 @@ impl Watch {
     pub fn halt(&mut self, halt: Halt) {
         let is_graver = match (&self.halt, &halt) {
             (None, _) => true,
-            (Some(Halt::Failed(_)), _) => false,
-            (Some(_), other) => matches!(other, Halt::Failed(_)),
+            (Some(Halt::Failed(_) | Halt::Inconclusive(_)), _) => false,
+            (Some(_), other) => matches!(other, Halt::Failed(_) | Halt::Inconclusive(_)),
         };
         if is_graver {
             self.halt = Some(halt);

@@ -103,6 +103,14 @@ impl Proxy {
                 "the headers are over 64 KiB",
             ));
         }
+        // A program that has been told to use this as its HTTP_PROXY puts the host in the target.
+        if request.version() != Version::HTTP_2
+            && request.uri().authority().is_some()
+            && !self.is_upstream(request.uri())
+        {
+            let why = "this is a reverse proxy for one API: use its address as the base URL";
+            return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, "bad-request", why));
+        }
         self.guard.admit(&mut request, own_host.as_ref())?;
         let options = headers::take_options(request.headers_mut(), self.upstream.max_wait)?;
         let has_own_key =
@@ -132,7 +140,12 @@ impl Proxy {
         Ok(response.map(Either::Left))
     }
 
-    /// Points the request at the upstream, whatever its target or `Host` said.
+    fn is_upstream(&self, uri: &Uri) -> bool {
+        Url::parse(&uri.to_string()).is_ok_and(|url| url.origin() == self.upstream.url.origin())
+            && self.prefix.is_empty()
+    }
+
+    /// Points the request at the upstream, whatever its `Host` said.
     fn address(&self, request: &mut Request<Incoming>) -> Result<(), Refusal> {
         let target = request.uri().path_and_query().filter(|target| target.path().starts_with('/'));
         let target = target.ok_or_else(|| {

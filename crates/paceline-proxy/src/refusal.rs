@@ -50,11 +50,7 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let timed_out = error
-            .attempts()
-            .last()
-            .and_then(|it| it.failure.as_ref())
-            .is_some_and(|why| why.contains("timed out"));
+        let timed_out = error.attempts().last().is_some_and(|attempt| attempt.timed_out);
         let gateway = if timed_out { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
         let (status, code, ending) = match error.kind() {
             ErrorKind::RateLimited | ErrorKind::Deadline => {
@@ -66,6 +62,7 @@ impl From<Error> for Refusal {
                 (StatusCode::SERVICE_UNAVAILABLE, "shutting-down", Ending::TurnedAway)
             }
             ErrorKind::Store => (StatusCode::SERVICE_UNAVAILABLE, "store-down", Ending::TurnedAway),
+            ErrorKind::Io => (StatusCode::SERVICE_UNAVAILABLE, "disk-failed", Ending::TurnedAway),
             ErrorKind::UnknownOutcome => (gateway, "outcome-unknown", Ending::Failed),
             ErrorKind::Server => (StatusCode::SERVICE_UNAVAILABLE, "upstream-down", Ending::Failed),
             _ => (gateway, "upstream-unreachable", Ending::Failed),

@@ -35,18 +35,18 @@ pub async fn catch_up(
     let (mut tally, mut stated) = (CaughtUp::default(), None::<u64>);
     while let Some(page) = pager.next_page().await? {
         stated = stated.into_iter().chain(page.total).min();
-        let id_path = page.next.plan().and_then(|plan| plan.id.as_deref()).unwrap_or("id");
+        let plan = page.next.plan().cloned().unwrap_or_default();
         let mut arrivals = Vec::new();
         for record in &page.records {
             if time_in(record).zip(since).is_some_and(|(time, since)| time < since) {
                 tally.too_old += 1;
                 continue;
             }
-            let id = record.at(id_path).and_then(RawJson::text);
+            let id = plan.id_of(record).or_else(|| Some(record.at("id")?.text()?.into()));
             let id = id.ok_or(
                 "a record has no id, so repeats cannot be told; say where it is with --id",
             )?;
-            arrivals.push(arrival(scheme, id.into(), record.get()));
+            arrivals.push(arrival(scheme, id, record.get()));
         }
         for landing in inbox.add(arrivals, SystemTime::now()).await? {
             match landing {
@@ -80,6 +80,5 @@ pub(crate) fn arrival(scheme: &Scheme, id: String, record: &str) -> Arrival {
 }
 
 fn time_in(record: &RawValue) -> Option<SystemTime> {
-    let members = record.members()?;
-    TIME_FIELDS.iter().find_map(|name| time_of(&members.get(*name)?.text()?.into()))
+    TIME_FIELDS.iter().find_map(|name| time_of(&record.at(name)?.text()?.into()))
 }

@@ -9,21 +9,16 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use http_body_util::{BodyExt, Limited};
 use paceline::{Connections, Profile};
 use paceline_core::Signal;
-use serde::Serialize;
-use serde_json::value::RawValue;
-use tokio::io::{AsyncWriteExt, Stdout};
-use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
+use crate::print::Printer;
 use crate::{Inbox, State, Stored};
 
 /// How soon a retry, a replay or a catch-up by another process is noticed.
-const POLL: Duration = Duration::from_millis(200);
+pub(crate) const POLL: Duration = Duration::from_millis(200);
 const PRUNE_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF_S: f64 = 300.0;
 const LONGEST_HINT: Duration = Duration::from_secs(3600);
-/// Standard output takes events in order, and this many share one commit.
-const PRINTED_AT_ONCE: usize = 256;
 
 /// Where events go.
 pub enum Destination {
@@ -54,14 +49,6 @@ pub struct Delivery {
     pub patience: Duration,
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
-    id: &'a str,
-    r#type: &'a Option<String>,
-    source: &'a str,
-    body: Box<RawValue>,
-}
-
 /// Why an attempt failed, and any wait that the handler asked for.
 type Setback = (String, Option<Duration>);
 
@@ -69,6 +56,13 @@ impl Delivery {
     /// Runs until `stop`, and then lets the attempts in flight end. Fails if standard output closes.
     pub async fn run(self, stop: impl Future<Output = ()>) -> io::Result<()> {
         let (this, mut attempts) = (Arc::new(self), JoinSet::new());
+        let _ = this.inbox.hasten().await;
+        if matches!(this.destination, Destination::Stdout) {
+            return tokio::select! {
+                () = this.prune() => Ok(()),
+                ended = Printer::new(&this).run(stop) => ended,
+            };
+        }
         let ended = tokio::select! {
             () = stop => Ok(()),
             () = this.prune() => Ok(()),
@@ -86,28 +80,13 @@ impl Delivery {
         }
     }
 
-    async fn dispatch(
-        self: &Arc<Self>,
-        attempts: &mut JoinSet<io::Result<Vec<i64>>>,
-    ) -> io::Result<()> {
+    async fn dispatch(self: &Arc<Self>, attempts: &mut JoinSet<i64>) -> io::Result<()> {
         let mut taken: BTreeMap<i64, State> = BTreeMap::new();
-        let stdout = Arc::new(Mutex::new(tokio::io::stdout()));
-        let is_printing = matches!(self.destination, Destination::Stdout);
-        let _ = self.inbox.hasten().await;
         loop {
             for state in [State::Pending, State::Retrying] {
-                let room = match is_printing {
-                    true => {
-                        if taken.is_empty() {
-                            PRINTED_AT_ONCE
-                        } else {
-                            0
-                        }
-                    }
-                    false => self
-                        .concurrency
-                        .saturating_sub(taken.values().filter(|it| **it == state).count()),
-                };
+                let room = self
+                    .concurrency
+                    .saturating_sub(taken.values().filter(|it| **it == state).count());
                 if room == 0 {
                     continue;
                 }
@@ -118,48 +97,21 @@ impl Delivery {
                     .await
                     .unwrap_or_default();
                 taken.extend(due.iter().map(|event| (event.seq, state)));
-                if !is_printing {
-                    due.into_iter()
-                        .for_each(|event| drop(attempts.spawn(self.clone().forward(event))));
-                } else if !due.is_empty() {
-                    attempts.spawn(self.clone().print(due, stdout.clone()));
+                for event in due {
+                    attempts.spawn(self.clone().forward(event));
                 }
             }
             let mut ended = tokio::select! {
                 Some(ended) = attempts.join_next() => Some(ended),
                 _ = tokio::time::timeout(POLL, self.inbox.bell.notified()) => None,
             };
-            while let Some(seqs) = ended.take().or_else(|| attempts.try_join_next()) {
-                seqs??.iter().for_each(|seq| _ = taken.remove(seq));
+            while let Some(seq) = ended.take().or_else(|| attempts.try_join_next()) {
+                taken.remove(&seq?);
             }
         }
     }
 
-    async fn print(
-        self: Arc<Self>,
-        events: Vec<Stored>,
-        stdout: Arc<Mutex<Stdout>>,
-    ) -> io::Result<Vec<i64>> {
-        let mut lines = Vec::new();
-        for event in &events {
-            let line = Line {
-                id: &event.id,
-                r#type: &event.kind,
-                source: event.source,
-                body: event.json_body(),
-            };
-            serde_json::to_writer(&mut lines, &line)?;
-            lines.push(b'\n');
-        }
-        let mut stdout = stdout.lock().await;
-        stdout.write_all(&lines).await?;
-        stdout.flush().await?;
-        let seqs: Vec<_> = events.iter().map(|event| event.seq).collect();
-        self.mark(&seqs, State::Delivered, Duration::ZERO, None).await;
-        Ok(seqs)
-    }
-
-    async fn forward(self: Arc<Self>, event: Stored) -> io::Result<Vec<i64>> {
+    async fn forward(self: Arc<Self>, event: Stored) -> i64 {
         let late = |_| (format!("no answer within {:?}", self.timeout), None);
         let result =
             tokio::time::timeout(self.timeout, self.post(&event)).await.map_err(late).flatten();
@@ -187,11 +139,17 @@ impl Delivery {
                 self.mark(&seqs, State::Retrying, wait, Some(why)).await;
             }
         }
-        Ok(seqs)
+        event.seq
     }
 
     /// Keeps trying, so that a full disk does not have one event delivered over and over.
-    async fn mark(&self, seqs: &[i64], state: State, wait: Duration, error: Option<String>) {
+    pub(crate) async fn mark(
+        &self,
+        seqs: &[i64],
+        state: State,
+        wait: Duration,
+        error: Option<String>,
+    ) {
         while self
             .inbox
             .mark(seqs.to_vec(), state, SystemTime::now() + wait, error.clone())
@@ -231,7 +189,7 @@ impl Delivery {
             request.headers_mut().insert(http::header::HOST, host);
         }
         let response = connections.send(request).await.map_err(|error| {
-            (format!("{}: {}", uri.authority().map_or("", |it| it.as_str()), cause(&error)), None)
+            (format!("{}: {}", uri.authority().map_or("", |it| it.as_str()), cause(&*error)), None)
         })?;
         let (head, body) = response.into_parts();
         // It is read so that the connection can be used again, but the status has said it all.

@@ -6,6 +6,7 @@
 mod catch_up;
 mod delivery;
 mod inbox;
+mod print;
 mod receiver;
 
 pub use catch_up::{CaughtUp, catch_up};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full};
-use paceline::webhook::Verifier;
+use paceline::webhook::{ChallengeAnswer, Verifier};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Inbox;
@@ -25,8 +25,14 @@ pub struct Receiver {
     verifier: Verifier,
     inbox: Inbox,
     largest_body: usize,
+    verify_token: Option<String>,
     memory: Semaphore,
     logged: Mutex<(Instant, u32)>,
+}
+
+enum Reply {
+    Status(StatusCode),
+    Challenge(ChallengeAnswer),
 }
 
 type Refusal = (StatusCode, String);
@@ -36,7 +42,19 @@ impl Receiver {
     pub fn new(verifier: Verifier, inbox: Inbox, largest_body: Option<usize>) -> Self {
         let largest_body = largest_body.unwrap_or(verifier.scheme().largest_body);
         let memory = Semaphore::new(MEMORY.max(largest_body).min(Semaphore::MAX_PERMITS));
-        Self { verifier, inbox, largest_body, memory, logged: Mutex::new((Instant::now(), 0)) }
+        Self {
+            verifier,
+            inbox,
+            largest_body,
+            verify_token: None,
+            memory,
+            logged: Mutex::new((Instant::now(), 0)),
+        }
+    }
+
+    /// The token that a vendor must show when it checks the endpoint with a GET.
+    pub fn verify_token(self, token: Option<String>) -> Self {
+        Self { verify_token: token, ..self }
     }
 
     /// Answers one request, on any path. The reason for a refusal goes to the log, not the sender.
@@ -44,10 +62,24 @@ impl Receiver {
         &self,
         request: Request<impl http_body::Body<Data = Bytes>>,
     ) -> Response<Full<Bytes>> {
-        let status = self.receive(request).await.unwrap_or_else(|(status, why)| {
-            self.log(status, &why);
-            status
-        });
+        let status = match self.receive(request).await {
+            Ok(Reply::Status(status)) => status,
+            Ok(Reply::Challenge(answer)) => {
+                tracing::warn!("answered the vendor's challenge");
+                let mut response = Response::new(Full::from(answer.body));
+                response
+                    .headers_mut()
+                    .insert(header::CONTENT_TYPE, HeaderValue::from_static(answer.content_type));
+                response
+                    .headers_mut()
+                    .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+                return response;
+            }
+            Err((status, why)) => {
+                self.log(status, &why);
+                status
+            }
+        };
         let mut response = Response::new(Full::from(format!(
             "{}\n",
             status.canonical_reason().unwrap_or_default()
@@ -67,9 +99,17 @@ impl Receiver {
     async fn receive(
         &self,
         request: Request<impl http_body::Body<Data = Bytes>>,
-    ) -> Result<StatusCode, Refusal> {
+    ) -> Result<Reply, Refusal> {
         if request.method() != Method::POST {
-            return Ok(StatusCode::METHOD_NOT_ALLOWED);
+            let query = request.uri().query().filter(|_| request.method() == Method::GET);
+            return match query
+                .and_then(|query| self.verifier.answer_get(query, self.verify_token.as_deref()))
+            {
+                Some(answer) => answer
+                    .map(Reply::Challenge)
+                    .map_err(|why| (StatusCode::FORBIDDEN, why.to_string())),
+                None => Ok(Reply::Status(StatusCode::METHOD_NOT_ALLOWED)),
+            };
         }
         let (head, body) = request.into_parts();
         let slow = |_| (StatusCode::REQUEST_TIMEOUT, "its body took over 30 s".into());
@@ -83,6 +123,9 @@ impl Receiver {
         let now = SystemTime::now();
         let event = self.verifier.verify(&head.headers, &body, now);
         let event = event.map_err(|why| (StatusCode::UNAUTHORIZED, why.to_string()))?;
+        if let Some(answer) = self.verifier.answer_post(&body) {
+            return Ok(Reply::Challenge(answer));
+        }
         let id = event.id.clone();
         let arrival = Arrival { event, headers: self.kept(&head.headers), body, listed_id: None };
         let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
@@ -95,7 +138,7 @@ impl Receiver {
             [Landing::Repeat] => tracing::info!(id, "dropped a repeat"),
             _ => tracing::info!(id, "stored"),
         }
-        Ok(StatusCode::OK)
+        Ok(Reply::Status(StatusCode::OK))
     }
 
     async fn read(

@@ -125,7 +125,7 @@ impl Body {
                 if written > LARGEST_SPOOL {
                     return Err(too_large());
                 }
-                file = Some(append(file, buffer.split().freeze()).await?);
+                file = Some(append(file, buffer.split().freeze()).await.map_err(SpoolError)?);
             }
         }
         match file {
@@ -134,7 +134,7 @@ impl Body {
                 KEPT.fetch_add(buffer.capacity(), Ordering::Relaxed);
                 Ok(Bytes::from_owner(Kept(buffer)).into())
             }
-            file => Ok(Self::of_file(append(file, buffer.freeze()).await?)?),
+            file => Ok(Self::of_file(append(file, buffer.freeze()).await.map_err(SpoolError)?)?),
         }
     }
 
@@ -196,6 +196,11 @@ impl Body {
         }
     }
 }
+
+/// The temporary file failed, which is no fault of the body.
+#[derive(Debug, thiserror::Error)]
+#[error("the body could not be kept in a temporary file: {0}")]
+pub(crate) struct SpoolError(io::Error);
 
 async fn append(file: Option<File>, bytes: Bytes) -> io::Result<File> {
     let write = move || {

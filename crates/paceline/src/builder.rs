@@ -36,7 +36,7 @@ pub(crate) struct Config {
     pub(crate) profile: Option<Profile>,
     pub(crate) concurrency: usize,
     pub(crate) max_queue: usize,
-    pub(crate) timeout: Duration,
+    pub(crate) timeout: Option<Duration>,
     pub(crate) max_wait: Option<Duration>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) retries: Option<u32>,
@@ -57,7 +57,7 @@ impl Default for Config {
             profile: None,
             concurrency: 64,
             max_queue: usize::MAX,
-            timeout: Duration::from_secs(60),
+            timeout: None,
             max_wait: None,
             deadline: None,
             retries: None,
@@ -88,10 +88,18 @@ impl Config {
         self.recorder.as_ref().is_some_and(Recorder::is_observer)
     }
 
+    pub(crate) fn timeout(&self, method: &http::Method) -> Duration {
+        self.timeout.unwrap_or(if method.is_safe() { READ_TIMEOUT } else { WRITE_TIMEOUT })
+    }
+
     pub(crate) fn max_wait(&self) -> Duration {
         self.max_wait.unwrap_or(self.settings.preset.max_wait())
     }
 }
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// Giving up on a slow write saves nothing: the server finishes it, and its answer is lost.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Longer times are cut to this, so that adding one to the clock cannot overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(20 * 365 * 86_400);
@@ -132,9 +140,10 @@ impl Builder {
         self.with(|config| config.max_queue = most)
     }
 
-    /// The longest silence within one attempt. The default is 60 s.
+    /// The longest silence within one attempt. The default is 60 s for a read, and ten minutes
+    /// for a write.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(|config| config.timeout = timeout.min(FOREVER))
+        self.with(|config| config.timeout = Some(timeout.min(FOREVER)))
     }
 
     /// The longest stop to sit through. A queue that is moving may take longer.
@@ -207,7 +216,7 @@ impl Builder {
 
     /// Marks the password and credential parameters of this URL.
     pub fn secrets_in(self, url: &str) -> Self {
-        self.with(|config| config.secrets.add_url(url))
+        self.with(|config| config.secrets.add_url_under(url, config.profile.as_ref()))
     }
 
     /// Sends this bearer token to the origin of `url`, and to no other.
@@ -216,15 +225,29 @@ impl Builder {
     }
 
     /// Sends this secret header to the origin of `url`, and to no other.
-    pub fn credential(mut self, url: &str, name: HeaderName, value: &str) -> Self {
+    pub fn credential(self, url: &str, name: HeaderName, value: &str) -> Self {
+        self.bind_header(url, name, value, true)
+    }
+
+    /// Sends a header that may or may not be a credential to the origin of `url`, and to no other.
+    /// Its value is masked in data only if its name leaves no doubt. See [`Secrets`].
+    pub fn origin_header(self, url: &str, name: HeaderName, value: &str) -> Self {
+        self.bind_header(url, name, value, false)
+    }
+
+    fn bind_header(mut self, url: &str, name: HeaderName, value: &str, is_certain: bool) -> Self {
         let Ok(mut value) = HeaderValue::try_from(value) else {
             self.mistake = Some(Error::invalid(format!(
                 "the value for {name} has a character that a header cannot hold"
             )));
             return self;
         };
+        value.set_sensitive(is_certain);
+        let header = http::HeaderMap::from_iter([(name.clone(), value.clone())]);
+        self.config
+            .secrets
+            .add_headers_under(&header, &self.config.profile.clone().unwrap_or_default());
         value.set_sensitive(true);
-        self.config.secrets.add_header(&value);
         self.bind(url, name, Source::Fixed(value))
     }
 

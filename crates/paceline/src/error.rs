@@ -29,6 +29,8 @@ pub(crate) struct Details {
     pub(crate) message: String,
     pub(crate) retry_at: Option<SystemTime>,
     pub(crate) is_repeatable: bool,
+    pub(crate) is_transient: bool,
+    pub(crate) effective_status: Option<StatusCode>,
     pub(crate) api: ApiError,
     pub(crate) response: Option<http::Response<Bytes>>,
     pub(crate) attempts: Vec<Attempt>,
@@ -68,6 +70,8 @@ pub enum ErrorKind {
     Store,
     /// The request could not be made: a bad URL, header, body or redirect.
     Invalid,
+    /// This machine could not keep the request's body for a retry, as when its disk is full.
+    Io,
 }
 
 /// One attempt at a request.
@@ -80,6 +84,8 @@ pub struct Attempt {
     pub status: Option<StatusCode>,
     /// What went wrong, if no whole response came.
     pub failure: Option<String>,
+    /// Whether that was a timeout.
+    pub timed_out: bool,
 }
 
 impl Error {
@@ -89,6 +95,8 @@ impl Error {
             message: message.into(),
             retry_at: None,
             is_repeatable: false,
+            is_transient: false,
+            effective_status: None,
             api: ApiError::default(),
             response: None,
             attempts: Vec::new(),
@@ -135,6 +143,16 @@ impl Error {
         Some(self.response()?.status())
     }
 
+    /// The status that the last response stands for. That differs for an error inside a 2xx.
+    pub fn effective_status(&self) -> Option<StatusCode> {
+        self.0.effective_status
+    }
+
+    /// Whether the last response said that the same request could succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.0.is_transient
+    }
+
     /// Every attempt that was made, in order.
     pub fn attempts(&self) -> &[Attempt] {
         &self.0.attempts
@@ -173,7 +191,7 @@ impl fmt::Display for ErrorKind {
             Self::UnknownOutcome => "outcome unknown",
             Self::Deadline => "deadline passed",
             Self::Stopped => "stopped",
-            Self::Store => "not sent",
+            Self::Store | Self::Io => "not sent",
             Self::Invalid => "invalid request",
         })
     }
@@ -194,12 +212,8 @@ impl fmt::Display for Error {
                 status.as_u16()
             )?;
         }
-        let problems = api.fields.iter().take(5);
-        let problems = problems.filter(|problem| Some(&problem.message) != api.message.as_ref());
-        let problems = problems.map(|problem| format!("{}: {}", problem.field, problem.message));
-        for text in api.code.iter().chain(&api.message).cloned().chain(problems) {
-            // The server's text must not move a terminal's cursor or forge a log line.
-            write!(f, ", {}", text.replace(char::is_control, " "))?;
+        if *api != ApiError::default() {
+            write!(f, ", {api}")?;
         }
         if attempts.len() > 1 {
             write!(f, " ({} attempts)", attempts.len())?;
@@ -222,8 +236,14 @@ impl std::error::Error for Error {}
 
 /// An error and its causes on one line. The chain itself is not kept, since it may hold secrets.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    let mut parts: Vec<String> = causes.map(ToString::to_string).collect();
+    let mut parts: Vec<String> = causes(error).map(ToString::to_string).collect();
     parts.dedup();
     parts.join(": ")
+}
+
+/// An error, and then each of its causes.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
 }

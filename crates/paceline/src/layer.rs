@@ -9,10 +9,11 @@ use http::request::Parts;
 use http::{HeaderMap, Request, Response};
 use tower::{Layer, Service};
 
-use crate::driver::{Call, Failure, Transport, drive};
+use crate::body::SpoolError;
+use crate::driver::{Call, Failure, Reach, Transport, drive};
 use crate::response::Reading;
 use crate::target::Target;
-use crate::{Body, BoxError, Error, Options, Pacer, Report, ResponseBody};
+use crate::{Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody};
 
 /// Paces and retries the requests to a service. It is one layer, so that every attempt takes a
 /// permit. Get one from [`Pacer::layer`].
@@ -106,6 +107,7 @@ impl Pacer {
             options,
             reading: Reading::Enough,
             strict: false,
+            judge: None,
         };
         drive(self, call, Inner(service, &head)).await
     }
@@ -118,9 +120,10 @@ where
     match () {
         () if body.is_end_stream() => Ok(Body::default()),
         () if options.once => Ok(Body::once(body)),
-        () => Box::pin(Body::spool(body))
-            .await
-            .map_err(|cause| Error::invalid(format!("the body could not be read: {cause}"))),
+        () => Box::pin(Body::spool(body)).await.map_err(|cause| match cause.is::<SpoolError>() {
+            true => Error::new(ErrorKind::Io, cause.to_string()),
+            false => Error::invalid(format!("the body could not be read: {cause}")),
+        }),
     }
 }
 
@@ -135,7 +138,7 @@ where
 
     async fn send(&mut self, headers: HeaderMap, body: Body) -> Result<Response<Out>, Failure> {
         let ready = poll_fn(|cx| self.0.poll_ready(cx).map_err(Into::into)).await;
-        ready.map_err(|cause| Failure { cause, never_left: true })?;
+        ready.map_err(|cause| Failure { cause, reach: Reach::NeverLeft })?;
         let mut head = self.1.clone();
         head.headers = headers;
         let response = self.0.call(Request::from_parts(head, body)).await;

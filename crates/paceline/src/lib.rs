@@ -31,6 +31,7 @@ mod body;
 mod builder;
 #[cfg(feature = "client")]
 mod client;
+mod coding;
 mod credentials;
 mod driver;
 mod error;
@@ -40,12 +41,12 @@ mod middleware;
 mod options;
 mod pacer;
 #[cfg(feature = "client")]
-mod pages;
+mod pager;
 #[doc(hidden)]
 pub mod private;
 mod queue;
+mod redact;
 mod response;
-mod secrets;
 mod store;
 mod target;
 pub mod traffic;
@@ -55,20 +56,24 @@ mod witness;
 pub use body::Body;
 pub use builder::Builder;
 #[cfg(feature = "client")]
-pub use client::{Client, Connections, Request, Response};
+pub use client::{Client, Connections, Request, Response, Sending};
 pub use credentials::Token;
 pub use error::{Attempt, Error, ErrorKind};
 pub use layer::{Pace, PaceLayer};
 pub use options::Options;
+pub use paceline_core::json::RawJson;
+pub use paceline_core::judge;
 pub use paceline_core::shared::{Overview, Priority};
 pub use paceline_core::{
     ApiError, FieldError, Limit, LimitStatus, Limiter, Preset, Profile, Reason, Reserve, Verdict,
 };
+#[cfg(feature = "client")]
+pub use paceline_pages::{Doubt, End, Page, Paging, Plan, Position, Style};
 pub use pacer::{Pacer, QuotaStatus};
 #[cfg(feature = "client")]
-pub use pages::{End, Page, PageError, Pager, Paging, Plan, Position, RawJson, Style};
+pub use pager::{PageError, Pager};
+pub use redact::Secrets;
 pub use response::{Report, ResponseBody};
-pub use secrets::Secrets;
 pub use store::{Store, StoreError};
 pub use witness::Witness;
 

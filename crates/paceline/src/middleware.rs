@@ -4,7 +4,7 @@ use http::{Extensions, HeaderMap};
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error as MiddlewareError, Middleware, Next};
 
-use crate::driver::{Call, Failure, Transport, drive};
+use crate::driver::{Call, Failure, Reach, Transport, drive};
 use crate::layer::replayable;
 use crate::response::Reading;
 use crate::target::Target;
@@ -53,6 +53,7 @@ impl Middleware for Pacer {
             options: &options,
             reading: Reading::Enough,
             strict: false,
+            judge: None,
         };
         let rest = Rest { template: &request, extensions, next };
         let (response, report) =
@@ -88,10 +89,10 @@ impl Transport for Rest<'_, '_> {
         (*request.headers_mut(), *request.body_mut()) = (headers, body.into_reqwest());
         let response = self.next.clone().run(request, self.extensions).await;
         let response = response.map_err(|error| match error {
-            MiddlewareError::Reqwest(error) => Failure {
-                never_left: error.is_connect() || error.is_builder(),
-                cause: error.without_url().into(),
-            },
+            MiddlewareError::Reqwest(error) if error.is_connect() || error.is_builder() => {
+                Failure { reach: Reach::NeverLeft, cause: error.without_url().into() }
+            }
+            MiddlewareError::Reqwest(error) => Failure::of(error.without_url().into()),
             MiddlewareError::Middleware(error) => Failure::of(error.into()),
         })?;
         let url: Url = response.url().clone();

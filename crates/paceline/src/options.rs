@@ -25,6 +25,10 @@ pub struct Options {
     pub(crate) leave_within: Option<Duration>,
     pub(crate) idempotent: bool,
     pub(crate) once: bool,
+    /// The request only reads, whatever its method, as a search by POST does.
+    pub(crate) is_read: bool,
+    /// The request is a guess, so a 5xx is no sign of an outage and is not retried.
+    pub(crate) is_guess: bool,
     pub(crate) witness: Option<Arc<dyn Witness>>,
 }
 

@@ -16,7 +16,7 @@ use crate::builder::Config;
 use crate::credentials::Source;
 use crate::queue::Gate;
 use crate::target::Target;
-use crate::{Builder, LimitStatus, PaceLayer, Profile, Reason, Secrets, secrets};
+use crate::{Builder, LimitStatus, PaceLayer, Profile, Reason, Secrets, redact};
 
 /// When there are this many quotas, the idler half is dropped.
 const MOST_QUOTAS: usize = 4096;
@@ -137,6 +137,19 @@ impl Pacer {
         &self.0.config.secrets
     }
 
+    /// Those, and the secrets in one request's URL and headers.
+    pub fn secrets_with(&self, url: &str, headers: &HeaderMap) -> Secrets {
+        let (mut secrets, profile) = (self.secrets().clone(), self.0.config.profile.as_ref());
+        secrets.add_url_under(url, profile);
+        secrets.add_headers_under(headers, &profile.cloned().unwrap_or_default());
+        secrets
+    }
+
+    /// The longest stop that a call sits through.
+    pub fn max_wait(&self) -> Duration {
+        self.0.config.max_wait()
+    }
+
     /// The profile that applies to a host.
     pub fn profile(&self, host: &str) -> Profile {
         self.0.config.profile.clone().unwrap_or_else(|| Profile::for_host(host))
@@ -154,7 +167,7 @@ impl Pacer {
     /// The quota that a request spends.
     pub(crate) fn gate(&self, target: &Target, headers: &HeaderMap) -> Arc<Gate> {
         let config = &self.0.config;
-        let own = secrets::identity(headers, target.query);
+        let own = redact::identity(headers, target.query);
         let key = match config.quota {
             Some(_) => 0,
             None => self.0.hasher.hash_one((target.scheme, target.host, target.port, own)),

@@ -1,7 +1,5 @@
 //! Reads as much of a response as its meaning needs, and hands on the rest as it comes.
 
-use std::borrow::Cow;
-use std::io::Read;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,7 +9,10 @@ use http::{HeaderMap, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use paceline_core::MAX_SIGNAL_BODY;
+use paceline_core::judge::Judgement;
 
+use crate::coding::{self, Undecodable};
+use crate::driver::unless_silent;
 use crate::queue::Slot;
 use crate::{ApiError, BoxError, Verdict};
 
@@ -32,6 +33,7 @@ pub struct Report {
     pub attempts: usize,
     /// The response is an error, and yet the write may have been carried out.
     pub outcome_unknown: bool,
+    pub(crate) judgement: Option<Box<Judgement>>,
 }
 
 /// A response's body. Its request counts as in flight until it ends or is dropped.
@@ -41,6 +43,15 @@ pub struct ResponseBody<B> {
     trailers: Option<HeaderMap>,
     rest: Option<Pin<Box<B>>>,
     pub(crate) slot: Option<Slot>,
+    pub(crate) flaw: Option<Flaw>,
+}
+
+/// Why a body that has ended is not all there.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Flaw {
+    BrokeOff,
+    /// It is over the limit once it is decompressed.
+    TooLarge,
 }
 
 /// How much of a body is read within the attempt, so that a break in it is retried.
@@ -83,9 +94,7 @@ where
                     Ok(frame) => frame,
                     Err(_) => break,
                 },
-                None => tokio::time::timeout(timeout, body.frame())
-                    .await
-                    .map_err(|_| silence(timeout))?,
+                None => unless_silent(timeout, body.frame()).await?,
             };
             match frame.transpose().map_err(Into::into)?.map(Frame::into_data) {
                 // Most bodies come in one piece, which is then never copied.
@@ -104,43 +113,51 @@ where
             trailers,
             rest: (!ended).then_some(body),
             slot: None,
+            flaw: None,
         })
     }
 
-    pub(crate) fn empty() -> Self {
-        Self { start: Bytes::new(), trailers: None, rest: None, slot: None }
+    pub(crate) fn broken_off() -> Self {
+        Self {
+            start: Bytes::new(),
+            trailers: None,
+            rest: None,
+            slot: None,
+            flaw: Some(Flaw::BrokeOff),
+        }
+    }
+
+    /// Undoes the compression of a whole body, and takes it out of the headers.
+    pub(crate) fn decompress(
+        &mut self,
+        headers: &mut HeaderMap,
+        max: usize,
+    ) -> Result<(), BoxError> {
+        if self.start.is_empty() || self.rest.is_some() {
+            return Ok(());
+        }
+        match coding::decode_whole(headers, &self.start, max) {
+            Ok(None) => return Ok(()),
+            Ok(Some(plain)) => self.start = plain.into(),
+            Err(Undecodable::TooLarge) => {
+                (self.start, self.flaw) = (Bytes::new(), Some(Flaw::TooLarge))
+            }
+            Err(damaged) => return Err(damaged.into()),
+        }
+        headers.remove(header::CONTENT_ENCODING);
+        headers.remove(header::CONTENT_LENGTH);
+        Ok(())
     }
 
     pub(crate) fn is_whole(&self) -> bool {
-        self.rest.is_none()
+        self.rest.is_none() && self.flaw != Some(Flaw::TooLarge)
     }
-}
-
-pub(crate) fn silence(timeout: Duration) -> BoxError {
-    format!("timed out after {timeout:?} of silence").into()
 }
 
 fn is_json(headers: &HeaderMap) -> bool {
     let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let kind = value.and_then(|value| value.split(';').next()).unwrap_or_default().trim_end();
     kind.ends_with("/json") || kind.ends_with("+json")
-}
-
-/// The start of a body with its content coding undone. One that is cut short yields what it can.
-pub(crate) fn decoded<'a>(headers: &HeaderMap, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-    let reader: Box<dyn Read> = match headers.get(header::CONTENT_ENCODING).map(|v| v.as_bytes()) {
-        Some(b"gzip" | b"x-gzip") => Box::new(flate2::read::GzDecoder::new(bytes)),
-        Some(b"deflate") => Box::new(flate2::read::ZlibDecoder::new(bytes)),
-        Some(b"br") => Box::new(brotli_decompressor::Decompressor::new(bytes, 4096)),
-        Some(b"zstd") => match ruzstd::decoding::StreamingDecoder::new(bytes) {
-            Ok(decoder) => Box::new(decoder),
-            Err(_) => Box::new(std::io::empty()),
-        },
-        _ => return Cow::Borrowed(bytes),
-    };
-    let mut plain = Vec::new();
-    let _ = reader.take(MAX_SIGNAL_BODY as u64).read_to_end(&mut plain);
-    Cow::Owned(plain)
 }
 
 impl<B> Body for ResponseBody<B>

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use paceline_jobs::text::{TextFile, decode_stream};
 use tokio::sync::mpsc;
 
 use super::lines::Lines;
@@ -30,11 +31,15 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn open(path: Option<&Path>, chosen: &Lines) -> Result<Self> {
+    pub(super) fn open(
+        path: Option<&Path>,
+        encoding: Option<&str>,
+        chosen: &Lines,
+    ) -> Result<Self> {
         let total = Arc::new(OnceLock::new());
         let mut is_file = false;
         let source: Box<dyn Read + Send> = match path {
-            None => Box::new(io::stdin()),
+            None => Box::new(decode_stream(io::stdin(), encoding).map_err(usage)?),
             Some(path) if path.to_str().is_some_and(|text| text.contains("://")) => {
                 return Err(usage(
                     "send takes a file of requests, not a URL; try: echo URL | paceline send",
@@ -46,10 +51,20 @@ impl Input {
                 let file = File::open(path).map_err(unreadable)?;
                 is_file = file.metadata()?.is_file() && !path.starts_with("/dev");
                 if is_file {
-                    let (again, total, chosen) = (File::open(path)?, total.clone(), chosen.clone());
+                    let text = TextFile::open(path, encoding).map_err(usage)?;
+                    if !text.encoding().starts_with("UTF") {
+                        crate::progress::say(&format!(
+                            "Reading {} as {}.",
+                            path.display(),
+                            text.encoding()
+                        ));
+                    }
+                    let (again, total, chosen) = (text.reader()?, total.clone(), chosen.clone());
                     std::thread::spawn(move || total.set(count(again, &chosen)));
+                    Box::new(text.reader()?)
+                } else {
+                    Box::new(decode_stream(file, encoding).map_err(usage)?)
                 }
-                Box::new(file)
             }
         };
         let (sender, lines) = mpsc::channel(4);
@@ -61,13 +76,13 @@ impl Input {
     }
 }
 
-fn count(file: File, chosen: &Lines) -> u64 {
+fn count(file: impl Read, chosen: &Lines) -> u64 {
     let lines = raw_lines(file).map_while(Result::ok);
     lines.filter(|(number, _)| chosen.contains(*number)).count() as u64
 }
 
 fn raw_lines(source: impl Read) -> impl Iterator<Item = io::Result<(u64, Vec<u8>)>> {
-    let mut reader = BufReader::with_capacity(64 << 10, crate::text::decoded(source));
+    let mut reader = BufReader::with_capacity(64 << 10, source);
     let mut read_line = move || {
         let mut bytes = Vec::new();
         (&mut reader).take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut bytes)?;
@@ -84,9 +99,8 @@ fn raw_lines(source: impl Read) -> impl Iterator<Item = io::Result<(u64, Vec<u8>
 fn parse((number, bytes): (u64, Vec<u8>)) -> Line {
     let text = match bytes.len() > LONGEST_LINE {
         true => Err("the line is over 16 MiB"),
-        false => {
-            String::from_utf8(bytes).map_err(|_| "the line is not UTF-8; save the file as UTF-8")
-        }
+        false => String::from_utf8(bytes)
+            .map_err(|_| "the line is not UTF-8; name its encoding with --encoding"),
     };
     // Files that were joined together keep a byte-order mark at each seam.
     let text = text.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned());

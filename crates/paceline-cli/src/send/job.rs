@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::FutureExt;
 use http::HeaderMap;
+use paceline::judge::RowOutcome;
 use paceline::{Client, Error, Response};
-use paceline_jobs::{Halt, Watch};
+use paceline_jobs::{Conclusion, Confirmer, Control, Halt, Sent, Watch};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -29,8 +30,12 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
 /// Problems beyond this many appear only in the output.
 const MOST_PROBLEMS_SHOWN: u64 = 20;
 
+type Ending = Result<(Conclusion, Response), Error>;
+
 pub(super) struct Setup {
     pub(super) client: Client,
+    pub(super) confirmer: Confirmer,
+    pub(super) control: Control,
     pub(super) headers: HeaderMap,
     /// The origin that the credentials belong to.
     pub(super) bound: Option<url::Origin>,
@@ -44,7 +49,7 @@ pub(super) struct Job {
     setup: Setup,
     input: Input,
     output: mpsc::Sender<Record>,
-    tasks: JoinSet<(u64, Result<Response, Error>)>,
+    tasks: JoinSet<(u64, Ending)>,
     /// Each line on its way, and the last line before it that was not blank.
     open: BTreeMap<u64, (Line, u64)>,
     open_bytes: usize,
@@ -56,7 +61,8 @@ pub(super) struct Job {
     /// The lines of the current run of failures that are known not to have been carried out.
     suspects: Vec<(Line, u64)>,
     remainder: Remainder,
-    counts: [u64; 5],
+    counts: [u64; 6],
+    masked: u64,
     started: Instant,
 }
 
@@ -72,7 +78,8 @@ impl Job {
     pub(super) fn new(setup: Setup, input: Input, output: mpsc::Sender<Record>) -> Self {
         Self {
             remainder: Remainder::new(input.is_file, setup.client.pacer().secrets().clone()),
-            counts: [0, setup.malformed, 0, 0, 0],
+            counts: [0, setup.malformed, 0, 0, 0, 0],
+            masked: 0,
             watch: Watch::new(setup.bound.is_some()),
             setup,
             input,
@@ -109,7 +116,7 @@ impl Job {
                 },
                 _ = ticks.tick() => {
                     let total = self.input.total.get().copied();
-                    progress.show(Count { done: self.counts[..4].iter().sum(), total, requests_each: 1.0 });
+                    progress.show(Count { done: self.counts[..5].iter().sum(), total, requests_each: 1.0 });
                     let is_overdue = self.stopped.is_some_and(|since| since.elapsed() > DRAIN_PATIENCE);
                     if is_overdue && !self.input.is_file {
                         self.stop_reading();
@@ -153,10 +160,25 @@ impl Job {
                     .emit(number, Record::bare(number, Outcome::Unsent, "the job had stopped"))
                     .await;
             }
-            Ok(request) => request.on(&self.setup.client, &self.setup.headers),
+            Ok(request) => request.clone(),
+        };
+        let (confirmer, mut headers) = (self.setup.confirmer.clone(), self.setup.headers.clone());
+        let sending = request.on(&self.setup.client, &headers).judge(confirmer.judge()).send();
+        let concluding = async move {
+            let response = sending.await?;
+            headers.extend(request.headers.clone());
+            let sent = Sent {
+                method: &request.method,
+                url: &request.url,
+                headers: &headers,
+                body: &request.body,
+            };
+            let judgement = response.judgement().cloned().expect("the request had a judge");
+            let (conclusion, last) = confirmer.conclude(sent, judgement, response.bytes()).await;
+            Ok((conclusion, last.unwrap_or(response)))
         };
         // Polled once here, so that lines join the queue in their own order.
-        let mut call = Box::pin(futures_util::future::maybe_done(request.send()));
+        let mut call = Box::pin(futures_util::future::maybe_done(concluding));
         let _ = (&mut call).now_or_never();
         self.tasks.spawn(async move {
             (&mut call).await;
@@ -166,7 +188,7 @@ impl Job {
         self.open.insert(number, (line, previous));
     }
 
-    async fn settle(&mut self, number: u64, result: Result<Response, Error>) {
+    async fn settle(&mut self, number: u64, result: Result<(Conclusion, Response), Error>) {
         let Some(entry) = self.open.remove(&number) else {
             return;
         };
@@ -175,12 +197,38 @@ impl Job {
         let Ok(request) = &line.request else {
             return;
         };
-        let verdict = self.watch.observe(&request.method, result.as_ref().err());
+        let secrets =
+            self.setup.client.pacer().secrets_with(request.url.as_str(), &request.headers);
+        let verdict = match &result {
+            Ok((Conclusion::Unknown(why), _)) => {
+                self.watch.observe_unknown(&request.method, &secrets.mask(why))
+            }
+            other => self.watch.observe(&request.method, other.as_ref().err()),
+        };
         let record = match &result {
-            Ok(response) => {
-                let mut secrets = self.setup.client.pacer().secrets().clone();
-                request.add_secrets(&mut secrets);
-                Record::of_response(number, response, &secrets)
+            Ok((conclusion, response)) => {
+                let outcome = match conclusion {
+                    Conclusion::Done(_) => (Outcome::Ok, None),
+                    Conclusion::Partial(why) => {
+                        (Outcome::Rejected, Some(format!("done only in part: {why}")))
+                    }
+                    Conclusion::Rows(rows) => match rows.first() {
+                        Some(RowOutcome::Rejected(why)) => (Outcome::Rejected, Some(why.clone())),
+                        _ => (Outcome::Unknown, None),
+                    },
+                    Conclusion::Unknown(why) | Conclusion::Unreconciled(why) => {
+                        (Outcome::Unknown, Some(why.clone()))
+                    }
+                    Conclusion::Unconfirmed(why) => (Outcome::Unconfirmed, Some(why.clone())),
+                    Conclusion::Failed(error) => {
+                        (Outcome::Unconfirmed, Some(format!("its status cannot be read: {error}")))
+                    }
+                    Conclusion::Halted(_) => (
+                        Outcome::Unconfirmed,
+                        Some("it was still running when the job stopped".into()),
+                    ),
+                };
+                Record::of_response(number, outcome, response, &secrets)
             }
             Err(error) if verdict.is_pending => Record::of_error(number, Outcome::Unsent, error),
             Err(error) => Record::of_error(number, Outcome::of(error), error),
@@ -200,6 +248,7 @@ impl Job {
 
     async fn emit(&mut self, number: u64, record: Record) {
         self.counts[record.outcome as usize] += 1;
+        self.masked += u64::from(record.is_masked);
         let undecided = self
             .suspects
             .iter()
@@ -207,7 +256,7 @@ impl Job {
             .chain(self.open.keys().next().copied());
         self.remainder.write_below(undecided.min().unwrap_or(u64::MAX).min(self.last_read));
         if let Some(why) = record.error.as_ref().filter(|_| record.outcome != Outcome::Unsent) {
-            report_problem(number, why, self.counts[1..4].iter().sum());
+            report_problem(number, why, self.counts[1..5].iter().sum());
         }
         if self.output.send(record).await.is_err() && self.stopped.is_none() {
             self.halt(Halt::Failed("standard output cannot be written".into()));
@@ -221,6 +270,7 @@ impl Job {
 
     fn stop(&mut self) {
         self.stopped.get_or_insert_with(Instant::now);
+        self.setup.control.stop();
         self.setup.client.pacer().stop();
     }
 
@@ -260,12 +310,23 @@ impl Job {
             self.watch.halt(Halt::Failed(format!("standard output cannot be written: {cause}")));
         }
         let pacer = self.setup.client.pacer();
-        let [ok, rejected, failed, unknown, unsent] = self.counts;
+        let [ok, rejected, failed, unknown, unconfirmed, unsent] = self.counts;
         let (lines, time) = (self.counts.iter().sum::<u64>(), span(self.started.elapsed()));
         say(&format!(
             "Lines: {lines} in {time}; {ok} ok, {rejected} rejected, {failed} failed, {unknown} unknown, {unsent} unsent."
         ));
         crate::pacing::wrap_up(pacer).await;
+        if self.masked > 0 {
+            say(&format!(
+                "{} answers held a credential, which was written as [secret].",
+                self.masked
+            ));
+        }
+        if unconfirmed > 0 {
+            say(&format!(
+                "{unconfirmed} more were taken as tasks whose end is not known. Do not send them again; --poll URL says where to ask."
+            ));
+        }
         if unknown > 0 {
             say("Check the unknown lines at the API before sending them again.");
         }
@@ -276,6 +337,7 @@ impl Job {
         let halt =
             self.watch.into_halt().filter(|halt| !is_done || matches!(halt, Halt::Failed(_)));
         let flawed = if rejected + failed + unknown > 0 { Exit::Flawed } else { Exit::Complete };
+        let flawed = if unconfirmed > 0 { Exit::Incomplete } else { flawed };
         let exit = halt.map_or(flawed, |halt| Exit::announce(&halt));
         if !is_done {
             say(&self.remainder.advice(path, self.input.is_file, self.last_read));

@@ -12,6 +12,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use paceline::Client;
+use paceline::judge::Judge;
+use paceline_jobs::{Confirmer, Control};
 
 use crate::exit::{Exit, usage};
 use crate::pacing::PacingArgs;
@@ -26,7 +28,7 @@ const EXAMPLES: &str = r#"Each line is a URL, or a JSON object with url and any 
   {"method":"POST","url":"https://api.example.com/items","json":{"name":"Ada"}}
 
 Each gets one line of output, in the order of finishing: line, outcome (ok, rejected, failed,
-unknown or unsent), status, attempts, body and error."#;
+unknown, unconfirmed or unsent), status, attempts, body and error."#;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -36,6 +38,11 @@ pub(crate) struct Args {
     /// Send only these lines, such as 3,7-9,20-
     #[arg(long, value_name = "RANGES")]
     lines: Option<Lines>,
+    /// Such as utf-16le or windows-1252 [default: worked out for a file, and UTF-8 for a pipe]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    #[command(flatten)]
+    answers: crate::answers::AnswerArgs,
     #[command(flatten)]
     pacing: PacingArgs,
 }
@@ -44,7 +51,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let pacing = args.pacing.check()?;
     let path = args.file.filter(|path| path.as_os_str() != "-");
     let chosen = args.lines.unwrap_or_else(Lines::all);
-    let mut input = Input::open(path.as_deref(), &chosen)?;
+    let mut input = Input::open(path.as_deref(), args.encoding.as_deref(), &chosen)?;
     if path.is_none() && std::io::stdin().is_terminal() {
         say("Reading requests from the terminal, one on each line. Ctrl-D ends the input.");
     }
@@ -74,11 +81,18 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     };
 
     let (url, line) = first;
+    let (headers, concurrency) = (pacing.headers.clone(), pacing.concurrency);
+    let bound = pacing.has_credentials().then(|| url.origin());
+    let (client, control) =
+        (Client::with_pacer(pacing.bound_to(url.as_str())?)?, Control::default());
     let setup = job::Setup {
-        headers: pacing.headers.clone(),
-        bound: pacing.has_credentials().then(|| url.origin()),
-        concurrency: pacing.concurrency,
-        client: Client::with_pacer(pacing.bound_to(url.as_str())?)?,
+        confirmer: Confirmer::new(&client, Judge::new(), &args.answers.into(), &control)
+            .map_err(usage)?,
+        control,
+        headers,
+        bound,
+        concurrency,
+        client,
         chosen,
         malformed,
     };

@@ -16,6 +16,7 @@ pub(super) enum Outcome {
     Rejected,
     Failed,
     Unknown,
+    Unconfirmed,
     Unsent,
 }
 
@@ -29,6 +30,8 @@ pub(super) struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     body_encoding: Option<&'static str>,
     pub(super) error: Option<String>,
+    #[serde(skip)]
+    pub(super) is_masked: bool,
 }
 
 impl Record {
@@ -42,15 +45,21 @@ impl Record {
             body: None,
             body_encoding: None,
             error: Some(error.into()),
+            is_masked: false,
         }
     }
 
-    pub(super) fn of_response(line: u64, response: &Response, secrets: &Secrets) -> Self {
+    pub(super) fn of_response(
+        line: u64,
+        (outcome, error): (Outcome, Option<String>),
+        response: &Response,
+        secrets: &Secrets,
+    ) -> Self {
         let record = Self {
             status: Some(response.status().as_u16()),
             attempts: response.attempts(),
-            error: None,
-            ..Self::bare(line, Outcome::Ok, "")
+            error: error.map(|why| secrets.mask(&why).into()),
+            ..Self::bare(line, outcome, "")
         };
         record.with_body(response.bytes(), secrets)
     }
@@ -67,10 +76,11 @@ impl Record {
 
     /// JSON is kept as it came, with its digits. Other text becomes a string.
     fn with_body(mut self, bytes: &[u8], secrets: &Secrets) -> Self {
+        self.is_masked = secrets.mask_bytes(bytes) != bytes;
         self.body = match str::from_utf8(bytes) {
             Ok("") => None,
             Ok(text) => {
-                let text = secrets.mask(text);
+                let text = secrets.mask_data(text);
                 let json = serde_json::from_str::<&RawValue>(&text).ok();
                 // In valid JSON a line break can only be spacing.
                 let one_line =
@@ -79,7 +89,7 @@ impl Record {
             }
             Err(_) => {
                 self.body_encoding = Some("base64");
-                to_raw_value(&BASE64_STANDARD.encode(bytes)).ok()
+                to_raw_value(&BASE64_STANDARD.encode(secrets.mask_bytes(bytes))).ok()
             }
         };
         self
@@ -92,6 +102,7 @@ impl Outcome {
             ErrorKind::UnknownOutcome => Self::Unknown,
 
             ErrorKind::Server | ErrorKind::Transport | ErrorKind::Deadline => Self::Failed,
+            _ if error.is_transient() => Self::Failed,
             _ => Self::Rejected,
         }
     }

@@ -12,11 +12,12 @@ use url::Url;
 
 const MOST_HEADERS: usize = 200;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(super) method: Method,
     pub(super) url: Url,
-    headers: HeaderMap,
-    body: Bytes,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
     is_json: bool,
     cost: Option<f64>,
 }

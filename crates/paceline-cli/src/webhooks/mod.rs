@@ -42,7 +42,7 @@ struct InboxArgs {
 
 #[derive(clap::Args)]
 struct SchemeArgs {
-    /// novavms, standard (as Norbelys uses), github, stripe, or a profile's TOML file
+    /// novavms, standard (as Norbelys uses), github, stripe, slack, shopify, zoom, meta, or a profile's TOML file
     #[arg(long, value_name = "NAME|FILE", value_parser = scheme)]
     scheme: Profile,
     /// The inbox, for more than one endpoint with a scheme [default: the scheme's name]

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// The variable that holds the signing secret; repeat it while you rotate secrets
     #[arg(long, value_name = "VAR", required = true)]
     secret_env: Vec<String>,
+    /// The variable that holds the verify token, for a vendor that checks the endpoint with a GET
+    #[arg(long, value_name = "VAR")]
+    verify_token_env: Option<String>,
     /// POST each event here [default: print one JSON line for each]
     #[arg(long, value_name = "URL")]
     forward: Option<String>,
@@ -53,7 +56,7 @@ pub(crate) struct Args {
     /// Refuse new events while the inbox is this large
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size)]
     max_size: u64,
-    /// Refuse a larger body [default: 1MiB; 25MiB for github]
+    /// Refuse a larger body [default: the scheme's limit, usually 1MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_body: Option<u64>,
     /// Serve HTTPS with this PEM certificate chain
@@ -68,6 +71,11 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let secrets: Vec<_> =
         args.secret_env.iter().map(|it| secret_from("--secret-env", it)).collect::<Result<_>>()?;
     let verifier = Verifier::new(&args.scheme.scheme, secrets).map_err(usage)?;
+    let verify_token = args
+        .verify_token_env
+        .as_ref()
+        .map(|it| secret_from("--verify-token-env", it))
+        .transpose()?;
     let destination = args.destination()?;
     let tls = args.tls()?;
     let path = args.scheme.path()?;
@@ -79,8 +87,8 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     })?;
     let inbox = Inbox::open(&path, Retention { keep: args.keep, most_bytes: args.max_size })?;
 
-    let receiver =
-        Arc::new(Receiver::new(verifier, inbox.clone(), args.max_body.map(|it| it as usize)));
+    let receiver = Receiver::new(verifier, inbox.clone(), args.max_body.map(|it| it as usize));
+    let receiver = Arc::new(receiver.verify_token(verify_token));
     let (mut interrupts, mut server) = (Interrupts::listen()?, Server::default());
     let protocol = if tls.is_some() { "https" } else { "http" };
     let handle = move |request| {

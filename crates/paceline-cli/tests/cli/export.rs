@@ -71,7 +71,7 @@ async fn every_usual_style_is_found_with_no_flags() {
         ("offsets", |seen| {
             json(200, json!({"total": 35, "items": slice(seen.number("offset")).0}))
         }),
-        ("one page only", |_| json(200, json!(rows(0..35)))),
+        ("one page only", |_| json(200, json!({"data": rows(0..35), "total": 35}))),
     ];
     for (words, script) in styles {
         let (ran, scratch) = export(script, "").await;
@@ -189,7 +189,7 @@ async fn csv_has_every_field_and_keeps_text_and_digits() {
     ran.exits(0);
     assert_eq!(
         scratch.read("out"),
-        "id,a.b,late,zip\n1234567890123456789012,'=1+1,,\n2,,[1.10],00731\n"
+        "id,a.b,late,zip\n1234567890123456789012,\"'=1+1\",,\n2,,[1.10],00731\n"
     );
 }
 
@@ -209,12 +209,12 @@ async fn a_file_that_it_did_not_write_is_never_touched() {
 async fn only_what_is_new_is_fetched_whatever_the_order() {
     type Order = fn(usize) -> Vec<usize>;
     let orders: [(Order, usize); 3] = [
-        (|count| (0..count).collect(), 3),
-        (|count| (0..count).rev().collect(), 2),
-        (|count| (0..count).step_by(2).chain((1..count).step_by(2)).collect(), 12),
+        (|count| (0..count).collect(), 12),
+        (|count| (0..count).rev().collect(), 12),
+        (|count| (0..count).step_by(2).chain((1..count).step_by(2)).collect(), 42),
     ];
     for (order, requests) in orders {
-        let count = Arc::new(AtomicUsize::new(100));
+        let count = Arc::new(AtomicUsize::new(400));
         let length = count.clone();
         let api = Mock::start(move |seen| {
             let ids = order(length.load(Ordering::SeqCst));
@@ -230,15 +230,15 @@ async fn only_what_is_new_is_fetched_whatever_the_order() {
             (Scratch::new(), format!("export {} -o out --incremental", api.url));
         scratch.run(&command).await.exits(0);
         let before = api.count();
-        count.store(115, Ordering::SeqCst);
-        scratch.run(&command).await.exits(0).says("115 records in out, 15 of them new");
-        assert_eq!((api.count() - before, scratch.read("out").lines().count()), (requests, 115));
+        count.store(415, Ordering::SeqCst);
+        scratch.run(&command).await.exits(0).says("415 records in out, 15 of them new");
+        assert_eq!((api.count() - before, scratch.read("out").lines().count()), (requests, 415));
 
         let follower = scratch.start(&command.replace("--incremental", "--follow"));
-        count.store(118, Ordering::SeqCst);
-        until(|| scratch.read("out").lines().count() == 118).await;
+        count.store(418, Ordering::SeqCst);
+        until(|| scratch.read("out").lines().count() == 418).await;
         signal(&follower, "INT");
-        assert!(finish(follower).await.stderr.contains("118 records"));
+        assert!(finish(follower).await.stderr.contains("418 records"));
     }
 }
 

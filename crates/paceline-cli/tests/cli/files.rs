@@ -29,12 +29,13 @@ fn workbook() -> Vec<u8> {
 #[tokio::test]
 async fn each_way_of_saving_gives_the_same_requests() {
     let separated = |by: &str| CLEAN.replace(',', by).replace(&format!("a{by} "), "a, ");
+    let with_line_ends = |end: &str| CLEAN.replace('\n', end).replace(&format!("{end}c"), "\nc");
     let utf16 =
         format!("\u{feff}{}", separated("\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let files: [Vec<u8>; 12] = [
         CLEAN.into(),
-        format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into(),
-        CLEAN.replace('\n', "\r").into(),
+        format!("\u{feff}{}", with_line_ends("\r\n")).into(),
+        with_line_ends("\r").into(),
         separated(";").into(),
         format!("sep=|\n{}", separated("|")).into(),
         utf16,

@@ -6,6 +6,7 @@ mod export;
 mod files;
 mod harness;
 mod import;
+mod invented;
 mod proxy;
 mod sandbox;
 mod send;

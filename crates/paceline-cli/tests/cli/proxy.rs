@@ -66,8 +66,7 @@ async fn requests_go_untouched_to_the_upstream_alone() {
     let (other, proxy) =
         (Mock::start(|_| json(200, "")).await, Proxy::start(&format!("{}/v1", api.url), "").await);
     let head = format!(
-        "GET {}/a%2Fb//c?x=%20&x HTTP/1.1\r\nhost: {}\r\nconnection: x-hop\r\nx-hop: 1\r\nx-end: 1\r\nx-end: 2\r\npaceline-cost: 1",
-        other.url,
+        "GET /a%2Fb//c?x=%20&x HTTP/1.1\r\nhost: {}\r\nconnection: x-hop\r\nx-hop: 1\r\nx-end: 1\r\nx-end: 2\r\npaceline-cost: 1",
         &other.url[7..]
     );
     let response = proxy.raw(&head).await;
@@ -91,7 +90,9 @@ async fn requests_go_untouched_to_the_upstream_alone() {
             .await
             .starts_with("HTTP/1.1 405")
     );
-    assert_eq!(other.count(), 0);
+    let misdirected = proxy.raw(&format!("GET {}/orders HTTP/1.1", other.url)).await;
+    assert!(misdirected.starts_with("HTTP/1.1 421"), "{misdirected}");
+    assert_eq!((api.count(), other.count()), (1, 0));
 }
 
 #[tokio::test]

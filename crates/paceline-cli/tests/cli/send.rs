@@ -209,26 +209,19 @@ async fn one_at_a_time_keeps_the_order_and_a_declined_card_stops_nothing() {
 }
 
 #[tokio::test]
-async fn the_systems_proxy_is_tunnelled_through() {
-    let (listener, proxy) = listen().await;
-    let tunnel = tokio::spawn(async move {
-        let (mut socket, mut heard) = (listener.accept().await.unwrap().0, Vec::new());
-        for answer in ["200 OK", "204 OK"] {
-            let mut head = [0; 4096];
-            let length = socket.read(&mut head).await.unwrap();
-            heard.push(String::from_utf8_lossy(&head[..length]).lines().next().unwrap().to_owned());
-            socket.write_all(format!("HTTP/1.1 {answer}\r\n\r\n").as_bytes()).await.unwrap();
-        }
-        heard
-    });
-    let scratch = Scratch::new();
-    scratch.write("in", "http://api.test/a");
-    let mut command = scratch.program(BINARY);
-    command
-        .args(["send", "in"])
-        .env("HTTP_PROXY", proxy)
-        .env_remove("NO_PROXY")
-        .env_remove("no_proxy");
-    finish(command.spawn().unwrap()).await.exits(0);
-    assert_eq!(tunnel.await.unwrap(), ["CONNECT api.test:80 HTTP/1.1", "GET /a HTTP/1.1"]);
+async fn the_systems_proxy_is_given_plain_requests_and_tunnels_the_rest() {
+    for (url, line) in [
+        ("http://api.test/a", "GET http://api.test/a HTTP/1.1"),
+        ("https://api.test/a", "CONNECT api.test:443 HTTP/1.1"),
+    ] {
+        let ((listener, proxy), scratch) = (listen().await, Scratch::new());
+        scratch.write("in", url);
+        let (mut command, proxy) = (scratch.program(BINARY), proxy.replace("//", "//me:pw@"));
+        command.args(["send", "in"]).env("HTTP_PROXY", &proxy).env("HTTPS_PROXY", &proxy);
+        let _child = command.env_remove("NO_PROXY").env_remove("no_proxy").spawn().unwrap();
+        let mut head = [0; 4096];
+        let length = listener.accept().await.unwrap().0.read(&mut head).await.unwrap();
+        let head = String::from_utf8_lossy(&head[..length]);
+        assert!(head.starts_with(line) && head.contains("Basic bWU6cHc="), "{head}");
+    }
 }

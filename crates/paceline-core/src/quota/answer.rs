@@ -103,7 +103,7 @@ impl Quota {
         self.blind.on_end(id, now, signal.verdict != Verdict::TooLarge && !is_bare_503);
         if matches!(signal.verdict, Verdict::Server | Verdict::Unavailable) && signal.retry {
             // A 500 is as often one request's own fault, and surely so if others have worked since.
-            let is_plain = signal.status == 500;
+            let is_plain = signal.effective_status == 500;
             if !(is_plain && flight.failed_at.is_some_and(|at| at < self.outage.worked_at)) {
                 let cap = if is_plain { PLAIN_FAILURE_CAP_S } else { setback.cap };
                 self.outage.on_failure(Setback { cap, ..setback }, &mut self.jitter);

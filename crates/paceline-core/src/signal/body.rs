@@ -2,6 +2,7 @@
 //!
 //! Only an error's envelope is searched. Records that merely mention a limit are never read.
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -9,8 +10,10 @@ use memchr::memmem::Finder;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::names::{is_error_name, is_field_name, is_message_name};
 use super::values::{Clock, bounded_count, count, number, text};
 use super::{MAX_SIGNAL_BODY, QuotaReport, REQUESTS, fields};
+use crate::words::Words;
 use crate::{Profile, Verdict};
 
 /// The API's own account of an error.
@@ -23,6 +26,19 @@ pub struct ApiError {
     pub message: Option<String>,
     /// What is wrong with each field, for up to 100 fields.
     pub fields: Vec<FieldError>,
+}
+
+/// The code, the message and the first few fields on one line, with no control characters.
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields = &self.fields[..self.fields.len().min(5)];
+        let is_own = |message: &&String| fields.iter().all(|field| field.message != **message);
+        let general = self.code.iter().chain(self.message.iter().filter(is_own)).cloned();
+        let problems = fields.iter().map(|it| format!("{}: {}", it.field, it.message));
+        let line = general.chain(problems).collect::<Vec<_>>().join(", ");
+        // The server's text must not move a terminal's cursor or forge a log line.
+        f.write_str(&line.replace(char::is_control, " "))
+    }
 }
 
 /// What is wrong with one field of a request.
@@ -60,7 +76,6 @@ const MESSAGE_KEYS: [&str; 10] = [
     "errors",
     "title",
 ];
-const FIELD_KEYS: [&str; 7] = ["field", "pointer", "param", "loc", "property", "fieldname", "path"];
 const ENVELOPE_KEYS: [&str; 11] = [
     "error",
     "errors",
@@ -75,6 +90,8 @@ const ENVELOPE_KEYS: [&str; 11] = [
     "invalidparams",
 ];
 const MOST_NODES: usize = 100;
+/// An error object has a handful of members. A huge one is not searched to its end.
+const MAX_MEMBERS: usize = 32;
 
 /// A successful body is parsed only if it holds one of these.
 static TELLTALES: LazyLock<[Finder; 3]> =
@@ -87,6 +104,8 @@ pub(crate) struct Body {
     pub(crate) codes: Vec<String>,
     /// Every message found, in lower case.
     pub(crate) messages: Vec<String>,
+    /// Every code and message found, as sent.
+    pub(super) texts: Vec<String>,
     /// The body reports an error, whatever the status says.
     pub(crate) is_error: bool,
     /// The request's cost, from a header that is not part of any quota.
@@ -154,27 +173,67 @@ impl Body {
             messages.flat_map(strings).for_each(|m| self.add_message(m));
         }
         for node in &nodes {
-            let field = FIELD_KEYS.iter().find_map(|key| path(member(node, key)?));
-            let problem = MESSAGE_KEYS.iter().chain(&["reason", "code"]);
-            let problem = { problem }.find_map(|key| member(node, key)?.as_str());
-            if let (Some(field), Some(problem)) = (field, problem) {
-                self.add_field(&field, problem);
+            self.read_fields(node);
+        }
+        for (name, value) in nodes.iter().flat_map(|node| node.iter().take(MAX_MEMBERS)) {
+            let name = Words::of(name);
+            if is_error_name(&name) || is_message_name(&name) {
+                strings(value).for_each(|message| self.add_message(message));
+                if let Some(problems) = value.as_object() {
+                    self.read_problems_by_field(problems);
+                }
             }
         }
-        // Rails, Laravel and Django map each field's name to its problems.
-        let is_bare_map = self.messages.is_empty() && matches!(status.as_u16(), 400 | 422);
-        let by_field = json.get("errors").or(is_bare_map.then_some(json));
-        for (field, problems) in by_field.and_then(Value::as_object).into_iter().flatten() {
-            for problem in problems.as_array().into_iter().flatten() {
-                problem.as_str().inspect(|text| self.add_field(field, text));
-            }
+        // Django answers with nothing but each field's problems.
+        if self.messages.is_empty() && matches!(status.as_u16(), 400 | 422) {
+            let lists = json.as_object().into_iter().flatten().filter(|(_, it)| it.is_array());
+            self.read_problems_by_field(lists);
         }
+    }
+
+    /// Reads an object that names one field and its problem.
+    fn read_fields(&mut self, node: &Map<String, Value>) {
+        let source = node.get("source").and_then(Value::as_object).into_iter().flatten();
+        let members = node.iter().take(MAX_MEMBERS).chain(source);
+        let mut named = members.filter(|(name, _)| is_field_name(&Words::of(name)));
+        // At the top of an error, `path` is as often the request's own URL.
+        let field = named.find_map(|(name, value)| {
+            path(value)
+                .filter(|text| !text.is_empty() && (*name != "path" || !text.starts_with('/')))
+        });
+        let mut problem_keys = MESSAGE_KEYS.iter().chain(&["problem", "reason", "code"]);
+        let problem = problem_keys.find_map(|key| member(node, key)?.as_str());
+        if let (Some(field), Some(problem)) = (field, problem) {
+            self.add_field(&field, problem);
+        }
+    }
+
+    /// Reads an object that maps each field's name to its problems, as Rails and Laravel do.
+    fn read_problems_by_field<'a>(
+        &mut self,
+        members: impl IntoIterator<Item = (&'a String, &'a Value)> + Clone,
+    ) {
+        let describes_error = |(name, _): (&String, &Value)| {
+            ["code", "message", "type", "detail", "reason", "msg"].contains(&fold(name).as_str())
+        };
+        let is_one_error = members.clone().into_iter().any(describes_error);
+        for (field, problems) in
+            members.into_iter().filter(|(_, it)| it.is_array() || !is_one_error)
+        {
+            strings(problems).for_each(|problem| self.add_field(field, problem));
+        }
+    }
+
+    pub(super) fn names_a_field(&self) -> bool {
+        // A GraphQL error's `path` says where in the query it arose, whatever its cause.
+        !self.error.fields.is_empty() && self.json.get("data").is_none()
     }
 
     fn add_code(&mut self, code: &str) {
         // AWS puts a namespace before the code, and RFC 9457 makes a URL of it.
         let last = code.rsplit(['#', '/']).next().unwrap_or(code);
         self.codes.push(fold(&excerpt(last)));
+        self.texts.push(excerpt(last));
         if self.error.code.is_none() && !code.contains(' ') && code != "about:blank" {
             self.error.code = Some(excerpt(last));
         }
@@ -184,6 +243,7 @@ impl Body {
         let message = excerpt(message.trim());
         if !message.is_empty() && self.messages.len() < MOST_NODES {
             self.messages.push(message.to_lowercase());
+            self.texts.push(message.clone());
             if self.error.code.as_ref() != Some(&message) {
                 self.error.message.get_or_insert(message);
             }
@@ -306,7 +366,11 @@ fn is_only_an_error(json: &Value) -> bool {
             || key.starts_with("retry");
         !about_the_error && !is_empty(value)
     };
-    (is_set("error") || is_set("errors")) && (says_failed || !members.iter().any(is_result))
+    // Beside a false flag, stray text is part of the error, but a list or an object is a result.
+    let mut results = members.iter().filter(|member| is_result(*member));
+    let has_result =
+        results.any(|(_, value)| !says_failed || value.is_array() || value.is_object());
+    (is_set("error") || is_set("errors")) && !has_result
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -327,7 +391,11 @@ fn envelope(json: &Value) -> Vec<&Map<String, Value>> {
     let mut nodes: Vec<_> = objects(json).take(MOST_NODES).collect();
     let mut next = 0;
     while let Some(node) = nodes.get(next).copied() {
-        let inner = node.iter().filter(|(key, _)| ENVELOPE_KEYS.contains(&fold(key).as_str()));
+        let inner = node.iter().filter(|(key, _)| {
+            let name = Words::of(key);
+            let is_known = ENVELOPE_KEYS.contains(&fold(key).as_str());
+            is_known || is_error_name(&name) || is_message_name(&name)
+        });
         let room = MOST_NODES - nodes.len();
         nodes.extend(inner.flat_map(|(_, value)| objects(value)).take(room));
         next += 1;
@@ -336,8 +404,7 @@ fn envelope(json: &Value) -> Vec<&Map<String, Value>> {
 }
 
 fn member<'a>(node: &'a Map<String, Value>, folded: &str) -> Option<&'a Value> {
-    // An error object has a handful of members; a huge one is not searched to its end.
-    let found = node.iter().take(32).find(|(key, _)| fold(key) == folded);
+    let found = node.iter().take(MAX_MEMBERS).find(|(key, _)| fold(key) == folded);
     found.map(|(_, value)| value)
 }
 

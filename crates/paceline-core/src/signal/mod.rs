@@ -3,6 +3,8 @@
 mod body;
 pub(crate) mod fields;
 mod ietf;
+mod meaning;
+pub(crate) mod names;
 mod report;
 pub(crate) mod values;
 mod wait;
@@ -15,9 +17,11 @@ use serde::{Deserialize, Serialize};
 use crate::Profile;
 pub use body::{ApiError, FieldError};
 pub(crate) use body::{Body, fold, scalar};
+use meaning::{Meaning, is_stock_page};
 pub use report::QuotaReport;
 pub(crate) use report::{CONCURRENT, REQUESTS};
 use values::{Clock, text};
+pub use wait::retry_after;
 
 /// The longest body that is searched for an error or a quota, in bytes.
 pub const MAX_SIGNAL_BODY: usize = 256 * 1024;
@@ -46,7 +50,7 @@ pub enum Verdict {
     InProgress,
     /// Another request holds the object. This one did not run.
     Contention,
-    /// The service is overloaded or down. This request did not run.
+    /// The service is overloaded or down. [`Signal::may_have_run`] says if that is all it shows.
     Unavailable,
     /// The server failed, perhaps after doing the work.
     Server,
@@ -72,10 +76,14 @@ pub enum Verdict {
 pub struct Signal {
     /// The response's status.
     pub status: StatusCode,
+    /// The status that it stands for. That differs for an error inside a 2xx.
+    pub effective_status: StatusCode,
     /// What happened to the request.
     pub verdict: Verdict,
     /// Whether the same request could succeed later.
     pub retry: bool,
+    /// The request failed, and nothing shows that the server did not carry it out first.
+    pub may_have_run: bool,
     /// The least wait before a retry: the server's hint, or else the reset of a spent quota.
     pub wait: Option<Duration>,
     /// The wait that the profile advises where the server names none.
@@ -92,6 +100,8 @@ pub struct Signal {
     pub key_released: bool,
     /// `wait` is the server's own hint rather than a quota's reset.
     pub(crate) hinted: bool,
+    /// A profile has a rule for this very success, so its verdict is not second-guessed.
+    pub(crate) is_ruled: bool,
     /// The server's `Date`, in epoch seconds.
     pub(crate) date: Option<f64>,
 }
@@ -110,10 +120,58 @@ impl Signal {
         now: SystemTime,
         profile: &Profile,
     ) -> Self {
+        Self::read_as(status, status, headers, body, now, profile)
+    }
+
+    /// Reads a failure that came inside a success, by the same rules as any other. `detail` is
+    /// the part of the body that reports it, and `stated` any status that it gives itself.
+    pub(crate) fn read_failure(
+        (status, stated): (StatusCode, Option<StatusCode>),
+        headers: &HeaderMap,
+        detail: &[u8],
+        now: SystemTime,
+        profile: &Profile,
+    ) -> Self {
+        let meaning =
+            Meaning::of(&Body::read(StatusCode::BAD_REQUEST, headers, detail, false, profile));
+        let effective = match stated {
+            // The application itself says that it failed and asks for another try.
+            Some(StatusCode::SERVICE_UNAVAILABLE) | None if meaning.is_passing() => {
+                StatusCode::LOCKED
+            }
+            Some(stated) => stated,
+            None if meaning.is_bad_credential() => StatusCode::UNAUTHORIZED,
+            None if meaning.is_breakdown() && !meaning.is_throttle() => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+            None => StatusCode::BAD_REQUEST,
+        };
+        Self::read_as(status, effective, headers, detail, now, profile)
+    }
+
+    /// Overrules a failure that was read into a success.
+    pub(crate) fn into_accepted(self) -> Self {
+        Self {
+            verdict: Verdict::Accepted,
+            retry: false,
+            may_have_run: false,
+            wait: None,
+            hinted: false,
+            error: ApiError::default(),
+            ..self
+        }
+    }
+
+    fn read_as(
+        real_status: StatusCode,
+        status: StatusCode,
+        headers: &HeaderMap,
+        bytes: &[u8],
+        now: SystemTime,
+        profile: &Profile,
+    ) -> Self {
         let local = epoch_seconds(now);
-        let date = text(headers, header::DATE)
-            .and_then(|date| httpdate::parse_http_date(date).ok())
-            .map(epoch_seconds);
+        let date = date_of(headers);
         let clock = Clock { now: date.unwrap_or(local) };
 
         let mut quotas = Vec::new();
@@ -125,21 +183,21 @@ impl Signal {
             fields::read(headers, clock, profile, &mut quotas);
         }
         let wants_usage = quotas.iter().any(|quota| quota.unit != REQUESTS);
-        let body = Body::read(status, headers, body, wants_usage, profile);
+        let body = Body::read(status, headers, bytes, wants_usage, profile);
         body.add_quotas(clock, profile, &mut quotas);
         report::merge_repeats(&mut quotas);
 
         let rule = profile.rule_for(status, headers, &body);
         let verdict = match rule.map(|rule| rule.verdict) {
             Some(verdict) => verdict,
-            None => verdict_by_status(status, headers, &quotas),
+            None => refined(verdict_by_status(status, headers, &quotas), status, &body),
         };
         let verdict = match verdict {
             Verdict::Throttled if body.exceeds_whole_limit() => Verdict::TooLarge,
             other => other,
         };
-        let retry = verdict != Verdict::Accepted
-            && should_retry_header(headers).unwrap_or(verdict.may_pass(status));
+        let should_retry = (verdict != Verdict::Accepted).then(|| should_retry_header(headers));
+        let retry = should_retry.is_some_and(|said| said.unwrap_or(verdict.may_pass(status)));
 
         let hint = retry.then(|| wait::hint(headers, &body, clock)).flatten();
         let spent = || quotas.iter().filter(|quota| quota.is_spent());
@@ -150,10 +208,19 @@ impl Signal {
         };
         let hint = hint.map(|hint| reset().filter(|reset| is_millis(hint, *reset)).unwrap_or(hint));
         let wait = hint.or_else(|| (retry && verdict == Verdict::Throttled).then(reset)?);
+        // A router may answer 503 or 408 while the application behind it carries on.
+        let is_unproven = || {
+            let is_vague = matches!(status.as_u16(), 408 | 503) && verdict != Verdict::Throttled;
+            is_vague && rule.is_none() && hint.is_none() && !is_stock_page(bytes)
+        };
+        let is_invited = should_retry == Some(Some(true));
         Self {
-            status,
+            status: real_status,
+            effective_status: status,
             verdict,
             retry,
+            may_have_run: !is_invited && (verdict == Verdict::Server || is_unproven()),
+            is_ruled: rule.is_some_and(|rule| rule.names(real_status)),
             wait,
             advised_wait: rule.and_then(|rule| rule.wait),
             skew_s: date.map(|date| date - local.floor()),
@@ -194,13 +261,32 @@ fn verdict_by_status(status: StatusCode, headers: &HeaderMap, quotas: &[QuotaRep
         401 | 403 | 407 => Verdict::Auth,
         402 => Verdict::OutOfCredit,
         404 | 410 => Verdict::NotFound,
-        409 if hinted() => Verdict::InProgress,
+        408 | 423 | 425 => Verdict::Contention,
+        // A wait is an invitation to send the same request again. 400 and 422 are about its
+        // content, and some servers put the header on every answer.
+        405..422 | 424..500 if hinted() => Verdict::Contention,
         409 | 412 => Verdict::Conflict,
-        408 | 425 => Verdict::Contention,
-        413 if hinted() => Verdict::Contention,
         400..500 => Verdict::Validation,
         503 | 529 => Verdict::Unavailable,
         _ => Verdict::Server,
+    }
+}
+
+/// Lets an error's own words correct what its status suggests.
+fn refined(verdict: Verdict, status: StatusCode, body: &Body) -> Verdict {
+    let may_be_limit = !matches!(status.as_u16(), 401 | 402 | 404 | 500..=502 | 504..);
+    if !body.is_error || !may_be_limit || verdict == Verdict::Throttled {
+        return verdict;
+    }
+    let meaning = Meaning::of(body);
+    match verdict {
+        _ if meaning.is_throttle() => Verdict::Throttled,
+        Verdict::Conflict | Verdict::Validation
+            if meaning.is_contention(status == StatusCode::CONFLICT) =>
+        {
+            Verdict::Contention
+        }
+        _ => verdict,
     }
 }
 
@@ -212,6 +298,10 @@ fn should_retry_header(headers: &HeaderMap) -> Option<bool> {
 /// A cache replays the quota fields of an older response.
 fn is_from_cache(headers: &HeaderMap) -> bool {
     text(headers, header::AGE).and_then(values::number).is_some_and(|age| age > 0.0)
+}
+
+fn date_of(headers: &HeaderMap) -> Option<f64> {
+    httpdate::parse_http_date(text(headers, header::DATE)?).ok().map(epoch_seconds)
 }
 
 fn epoch_seconds(time: SystemTime) -> f64 {

@@ -1,6 +1,6 @@
 //! The wait that a server asks for, from its headers or its error body.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, header};
 
@@ -8,11 +8,7 @@ use super::Body;
 use super::values::{Clock, duration, number, to_duration};
 
 pub(super) fn hint(headers: &HeaderMap, body: &Body, clock: Clock) -> Option<Duration> {
-    let standard = headers
-        .get_all(header::RETRY_AFTER)
-        .iter()
-        .filter_map(|value| retry_after(value.to_str().ok()?, clock))
-        .reduce(f64::max);
+    let standard = longest_retry_after(headers, clock);
     let vendor = headers
         .iter()
         .filter_map(|(name, value)| vendor_wait(name.as_str(), value.to_str().ok()?, clock));
@@ -29,8 +25,19 @@ pub(super) fn hint(headers: &HeaderMap, body: &Body, clock: Clock) -> Option<Dur
     Some(to_duration(seconds))
 }
 
+/// The wait in a response's `Retry-After`. `now` is used only where it has no `Date`.
+pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let clock = Clock { now: super::date_of(headers).unwrap_or(super::epoch_seconds(now)) };
+    longest_retry_after(headers, clock).map(to_duration)
+}
+
+fn longest_retry_after(headers: &HeaderMap, clock: Clock) -> Option<f64> {
+    let lines = headers.get_all(header::RETRY_AFTER).iter();
+    lines.filter_map(|line| seconds_in(line.to_str().ok()?, clock)).reduce(f64::max)
+}
+
 /// A proxy may have joined repeated lines with commas.
-fn retry_after(value: &str, clock: Clock) -> Option<f64> {
+fn seconds_in(value: &str, clock: Clock) -> Option<f64> {
     let joined = || {
         let parts: Option<Vec<_>> = value.split(',').map(|part| clock.moment(part)).collect();
         parts?.iter().map(|part| part.after).reduce(f64::max)

@@ -1,6 +1,7 @@
 //! Writes every record of a paginated list to a file, once.
 
 mod order;
+mod seen;
 mod store;
 mod table;
 
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use crate::error::{Result, damaged};
 use crate::{Control, Halt, JobError, Watch};
 use order::Order;
-use store::{Intake, Scan, Store};
+use store::{Intake, OVERLAP, Scan, Store};
 
 /// A checkpoint is made this often, and whenever a page keeps us waiting this long.
 const COMMIT_EVERY: Duration = Duration::from_millis(250);
@@ -53,6 +54,8 @@ pub struct Summary {
     pub records: u64,
     /// Those of them that this run added.
     pub added: u64,
+    /// Those of the added ones in which a credential was masked.
+    pub masked: u64,
     /// Where they are.
     pub path: PathBuf,
     /// Why it ended.
@@ -82,8 +85,7 @@ impl Export {
     pub async fn run(self, client: &Client, control: &Control) -> Result<Summary> {
         let pager = Pager::new(client, &self.url, self.paging.clone())
             .map_err(|error| JobError::Input(error.to_string()))?;
-        let mut secrets = client.pacer().secrets().clone();
-        secrets.add_url(&self.url);
+        let secrets = client.pacer().secrets_with(&self.url, &self.paging.headers);
         let store = Store::open(&self, secrets)?;
         let (before, is_finished) = (store.checkpoint.records, store.checkpoint.position.is_none());
         let mut run =
@@ -112,7 +114,7 @@ impl Export {
             store.show_partial()?
         };
         let records = store.checkpoint.records;
-        Ok(Summary { records, added: records - before, path, ending })
+        Ok(Summary { records, added: records - before, masked: store.masked, path, ending })
     }
 }
 
@@ -129,11 +131,6 @@ impl Run<'_> {
             let checkpoint = self.store.lock().checkpoint.clone();
             let (scan, gained) = (&checkpoint.scan, checkpoint.records > had);
             fruitless = if gained { 0 } else { fruitless + 1 };
-            let is_positional = checkpoint
-                .position
-                .as_ref()
-                .and_then(Position::plan)
-                .is_some_and(|it| it.style.is_positional());
             let why = match result {
                 Ok(None) => "the list has shifted since the last run".into(),
                 Ok(Some(reason)) => {
@@ -145,7 +142,8 @@ impl Run<'_> {
                         (false, _) => scan.least_total.map(|total| (scan.met, total)),
                     };
                     let short = shortfall.filter(|(read, total)| read < total);
-                    let may_have_skipped = scan.has_shrunk && is_positional && !has_rechecked;
+                    let may_have_skipped =
+                        (scan.has_shrunk && scan.can_skip || scan.has_missed) && !has_rechecked;
                     match short {
                         None if !may_have_skipped => return self.finish_run(reason),
                         // Two scans of a list that is changing may have everything between them.
@@ -165,6 +163,9 @@ impl Run<'_> {
                 }
                 Err(PageError::Expired(error)) if fruitless < FRUITLESS_RESCANS => {
                     format!("the cursor was not accepted ({error})")
+                }
+                Err(error @ PageError::Shifted) if fruitless < FRUITLESS_RESCANS => {
+                    error.to_string()
                 }
                 Err(PageError::Request(error)) => {
                     let mut watch = Watch::new(true);
@@ -245,7 +246,7 @@ impl Run<'_> {
                     if std::mem::take(&mut must_overlap) && !intake.starts_known {
                         break Ok(None);
                     }
-                    if order == Order::NewestFirst && intake.ends_known {
+                    if order == Order::NewestFirst && intake.ends_overlap {
                         self.control.add_done(intake.new);
                         break Ok(Some("records from the last run were reached".into()));
                     }
@@ -272,9 +273,10 @@ impl Run<'_> {
         let mut store = self.store.lock();
         let checkpoint = &mut store.checkpoint;
         let scan = std::mem::take(&mut checkpoint.scan);
+        let reason = reason + &caveats(&scan);
         checkpoint.scan.number = scan.number;
         checkpoint.trend = if scan.is_partial { checkpoint.trend.clone() } else { scan.trend };
-        checkpoint.last_page = scan.last_page.or(checkpoint.last_page.take());
+        checkpoint.last_page = scan.last_pages.front().cloned().or(checkpoint.last_page.take());
         checkpoint.settled = Some((scan.last_total, checkpoint.records));
         (checkpoint.position, checkpoint.runs) = (None, checkpoint.runs + 1);
         store.commit().map(|()| Ending::Complete(reason))
@@ -287,6 +289,26 @@ impl Run<'_> {
         store.checkpoint.position = Some(Position::default());
         store.commit().map(|()| Ending::Incomplete(error))
     }
+}
+
+/// What a finished scan cannot vouch for, to follow the evidence of its end.
+fn caveats(scan: &Scan) -> String {
+    let mut text = String::new();
+    if scan.can_skip && scan.last_total.is_none() {
+        text += ". The list is paged by position and gives no total, so a deletion during the export could have hidden a record";
+    }
+    if scan.is_partial && scan.last_total.is_none() {
+        text += &format!(
+            ". A record that was committed late is missed if it lies more than {OVERLAP} places back"
+        );
+    }
+    if scan.changed > 0 {
+        text += &format!(
+            ". {} records have changed since they were written, and were not written again",
+            scan.changed
+        );
+    }
+    text
 }
 
 /// Stores one page while the next is fetched, and makes a checkpoint if the fetch drags on.

@@ -66,7 +66,7 @@ fn birth_member(record: &RawValue) -> Option<String> {
     let named = |wanted: &&str| {
         members.iter().find(|(name, value)| fold(name) == *wanted && rank(value).is_some())
     };
-    names.iter().find_map(named).map(|(name, _)| name.clone())
+    names.iter().find_map(named).map(|(name, _)| name.to_string())
 }
 
 /// A time or a whole number, as text that sorts as it does.

@@ -8,16 +8,20 @@ use indexmap::{IndexMap, IndexSet};
 use paceline::RawJson;
 use serde_json::value::RawValue;
 
-use crate::spreadsheet::escape;
+use crate::spreadsheet;
 
 /// As many as a spreadsheet has.
 const MOST_COLUMNS: usize = 16_384;
 /// Deeper objects stay JSON, in one cell.
 const DEEPEST: usize = 4;
 
-pub(super) fn convert(lines: &Path, out: impl Write) -> io::Result<()> {
-    let records =
-        || Ok::<_, io::Error>(BufReader::new(File::open(lines)?).lines().map(|line| cells(&line?)));
+/// `names` are the columns of records that are arrays.
+pub(super) fn convert(lines: &Path, names: &[String], out: impl Write) -> io::Result<()> {
+    let records = || {
+        Ok::<_, io::Error>(
+            BufReader::new(File::open(lines)?).lines().map(|line| cells(&line?, names)),
+        )
+    };
     let mut columns = IndexSet::new();
     for record in records()? {
         columns.extend(record?.into_keys());
@@ -27,20 +31,28 @@ pub(super) fn convert(lines: &Path, out: impl Write) -> io::Result<()> {
             ));
         }
     }
-    let mut csv = csv::Writer::from_writer(out);
+    let mut csv = spreadsheet::Writer::new(out, b',');
     if !columns.is_empty() {
-        csv.write_record(columns.iter().map(|name| escape(name).into_owned()))?;
+        csv.write_row(&columns)?;
     }
     for record in records()? {
         let record = record?;
-        csv.write_record(columns.iter().map(|name| record.get(name).map_or("", String::as_str)))?;
+        csv.write_row(columns.iter().map(|name| record.get(name).map_or("", String::as_str)))?;
     }
-    csv.flush()
+    csv.finish()
 }
 
-fn cells(line: &str) -> io::Result<IndexMap<String, String>> {
-    let mut cells = IndexMap::new();
-    flatten(String::new(), serde_json::from_str(line)?, 0, &mut cells);
+fn cells(line: &str, names: &[String]) -> io::Result<IndexMap<String, String>> {
+    let (record, mut cells): (&RawValue, _) = (serde_json::from_str(line)?, IndexMap::new());
+    match record.items() {
+        Some(items) => {
+            for (index, item) in items.into_iter().enumerate() {
+                let name = names.get(index).cloned().unwrap_or_else(|| (index + 1).to_string());
+                flatten(name, item, 1, &mut cells);
+            }
+        }
+        None => flatten(String::new(), record, 0, &mut cells),
+    }
     Ok(cells)
 }
 
@@ -49,7 +61,7 @@ fn flatten(mut name: String, value: &RawValue, depth: usize, cells: &mut IndexMa
     {
         for (inner, value) in members {
             flatten(
-                if depth == 0 { inner } else { format!("{name}.{inner}") },
+                if depth == 0 { inner.into() } else { format!("{name}.{inner}") },
                 value,
                 depth + 1,
                 cells,
@@ -65,7 +77,7 @@ fn flatten(mut name: String, value: &RawValue, depth: usize, cells: &mut IndexMa
         name.push('_');
     }
     let text = match value.text() {
-        Some(text) => escape(&text).into_owned(),
+        Some(text) => text.into_owned(),
         None if value.get() == "null" => String::new(),
         None => value.get().into(),
     };

@@ -12,8 +12,6 @@ use crate::JobError;
 use crate::database::{Database, Digest16};
 use crate::error::{Result, damaged};
 
-const VERSION: i32 = 1;
-
 /// `requests` holds what is needed to send a request again, from before it leaves until its outcome
 /// is known. `rows` holds the outcomes.
 const SCHEMA: &str = "
@@ -24,11 +22,13 @@ const SCHEMA: &str = "
     CREATE UNIQUE INDEX rows_by_content ON rows (content, nth);
     CREATE TABLE requests (
         key TEXT PRIMARY KEY, members TEXT NOT NULL, body TEXT NOT NULL,
-        first_sent INTEGER NOT NULL, location TEXT, receipt TEXT
+        first_sent INTEGER NOT NULL, location TEXT, receipt TEXT, status INTEGER
     )";
 
 pub(super) fn open(directory: &Path, name: &str) -> Result<Database> {
-    Database::open(directory, name, VERSION, SCHEMA)
+    let migrations: &[fn(&rusqlite::Connection) -> _] =
+        &[|it| it.execute_batch("ALTER TABLE requests ADD status INTEGER DEFAULT 202")];
+    Database::open(directory, name, &crate::Schema { create: SCHEMA, migrations })
 }
 
 /// A row, as the journal knows it.
@@ -50,6 +50,8 @@ pub(super) enum Fate {
     Unknown(String),
     /// This share of its batch was not stored, and the API did not say which rows.
     Partial(f64, String),
+    /// The API took it, and how that ended is not known. Its request stays open.
+    Unconfirmed(String),
     /// It was not carried out, and is still to be sent.
     Pending,
 }
@@ -64,8 +66,7 @@ pub(super) enum Entry {
     /// The API took the request with a 202.
     Accepted {
         key: String,
-        location: String,
-        receipt: String,
+        receipt: Receipt,
     },
     Settled {
         key: String,
@@ -73,11 +74,19 @@ pub(super) enum Entry {
     },
 }
 
-type Receipt = oneshot::Sender<Result<(), String>>;
+/// An answer that does not yet show how the work ended.
+#[derive(Clone, Debug)]
+pub(super) struct Receipt {
+    pub(super) status: u16,
+    pub(super) location: Option<String>,
+    pub(super) body: String,
+}
+
+type Ack = oneshot::Sender<Result<(), String>>;
 
 /// Queues entries for the writing thread, in order.
 #[derive(Clone, Debug)]
-pub(super) struct Journal(mpsc::Sender<(Entry, Option<Receipt>)>);
+pub(super) struct Journal(mpsc::Sender<(Entry, Option<Ack>)>);
 
 impl Journal {
     /// The writer ends, and gives the database back, once every clone of the journal is dropped.
@@ -88,7 +97,7 @@ impl Journal {
         let writer = move || {
             let mut result = Ok(());
             while let Ok(first) = entries.recv() {
-                let (batch, receipts): (Vec<Entry>, Vec<Option<Receipt>>) =
+                let (batch, receipts): (Vec<Entry>, Vec<Option<Ack>>) =
                     [first].into_iter().chain(entries.try_iter()).unzip();
                 let written = commit(&database, &batch);
                 // After a failure nothing more leaves, but outcomes are still recorded if they can be.
@@ -122,15 +131,25 @@ pub(super) fn commit(database: &Database, entries: &[Entry]) -> Result<()> {
         match entry {
             Entry::Departing { key, members, body, at } => {
                 let members = serde_json::to_string(members).map_err(damaged)?;
-                let insert = "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, NULL, NULL)";
+                let insert = "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, NULL, NULL, NULL)";
                 transaction.prepare_cached(insert)?.execute(params![key, members, body, at])?;
             }
-            Entry::Accepted { key, location, receipt } => {
-                let update = "UPDATE requests SET location = ?, receipt = ? WHERE key = ?";
-                transaction.prepare_cached(update)?.execute([location, receipt, key])?;
+            Entry::Accepted { key, receipt } => {
+                let update =
+                    "UPDATE requests SET location = ?, receipt = ?, status = ? WHERE key = ?";
+                transaction.prepare_cached(update)?.execute(params![
+                    receipt.location,
+                    receipt.body,
+                    receipt.status,
+                    key
+                ])?;
             }
             Entry::Settled { key, fates } => {
-                transaction.prepare_cached("DELETE FROM requests WHERE key = ?")?.execute([key])?;
+                if !matches!(fates.first(), Some((_, Fate::Unconfirmed(_)))) {
+                    transaction
+                        .prepare_cached("DELETE FROM requests WHERE key = ?")?
+                        .execute([key])?;
+                }
                 for (row, fate) in fates {
                     let (state, id, reason, shortfall) = match fate {
                         Fate::Done(id) => ("done", id.as_ref(), None, 0.0),
@@ -138,6 +157,7 @@ pub(super) fn commit(database: &Database, entries: &[Entry]) -> Result<()> {
                         Fate::Failed(why) => ("failed", None, Some(why), 0.0),
                         Fate::Unknown(why) => ("unknown", None, Some(why), 0.0),
                         Fate::Partial(share, why) => ("partial", None, Some(why), *share),
+                        Fate::Unconfirmed(why) => ("unconfirmed", None, Some(why), 0.0),
                         Fate::Pending => ("pending", None, None, 0.0),
                     };
                     let mut replace = transaction

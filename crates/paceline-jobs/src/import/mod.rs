@@ -1,8 +1,6 @@
 //! Sends each record of a file to an API, once.
 
-mod answer;
 mod journal;
-mod pairing;
 mod plan;
 mod report;
 mod sender;
@@ -14,13 +12,14 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method};
 use paceline::Client;
+use paceline::judge::Judge;
 use parking_lot::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 use url::Url;
 
 use crate::database::{Database, anchored, digest, hex};
 use crate::error::{Result, damaged};
-use crate::{Control, Halt, JobError, Reading, Watch};
+use crate::{Confirmer, Control, Expectation, Halt, JobError, Reading, Watch};
 use journal::{Entry, Fate, Journal};
 use plan::Backlog;
 use sender::{Sender, Unit};
@@ -50,6 +49,8 @@ pub struct Import {
     pub wrap: Option<String>,
     /// A rejected batch stores nothing, so it can be split to find the bad rows.
     pub all_or_nothing: bool,
+    /// What a success looks like, and where to ask about a task.
+    pub expectation: Expectation,
     /// Sends no more than this many rows in this run.
     pub first: Option<u64>,
     /// Only says what would be sent.
@@ -81,7 +82,7 @@ pub enum Settle {
     Done,
 }
 
-/// Where a job stands. The six counts add up to `rows`.
+/// Where a job stands. The seven counts add up to `rows`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
@@ -95,6 +96,8 @@ pub struct Summary {
     pub failed: u64,
     /// Perhaps stored.
     pub unknown: u64,
+    /// Taken by the API as a task whose end is not known.
+    pub unconfirmed: u64,
     /// Missing from the API's counts for their batches, which do not say which rows they are.
     pub short: u64,
     /// Still to be sent.
@@ -125,11 +128,13 @@ impl Import {
     pub fn check(self, client: &Client) -> Result<Checked> {
         let url = self.base_url()?;
         let path = anchored(&self.file)?;
-        let mut secrets = client.pacer().secrets().clone();
-        secrets.add_url(&self.url);
         let source =
             self.job.clone().unwrap_or_else(|| original_of(&path).to_string_lossy().into());
-        let id = hex(digest([source.as_str(), self.method.as_str(), &secrets.mask(&self.url)]));
+        let id = hex(digest([
+            source.as_str(),
+            self.method.as_str(),
+            &crate::v1::masked_url(&self.url, client.pacer().secrets()),
+        ]));
         let database = journal::open(&self.state_dir, &format!("import-{id}"))?;
         let staged = stage::stage(&self, &database.connection)?;
         if self.restart && self.dry_run {
@@ -152,7 +157,12 @@ impl Import {
         plan::check_columns(&self, &database, &staged)?;
         let lifetime =
             client.pacer().key_lifetime(url.host_str().unwrap_or_default(), &self.method);
-        let open = plan::recover(&self, &database, lifetime)?;
+        let open = plan::recover(
+            &self,
+            &database,
+            lifetime,
+            client.pacer().profile(url.host_str().unwrap_or_default()).is_idempotent(&self.method),
+        )?;
         let backlog = Backlog::new(&self, &database)?;
         Ok(Checked { import: self, client: client.clone(), url, database, staged, open, backlog })
     }
@@ -235,8 +245,17 @@ impl Checked {
         let Self { import, client, url, database, staged, mut open, mut backlog } = self;
         let (journal, writer) = Journal::start(database);
         let (pacer, host) = (client.pacer(), url.host_str().unwrap_or_default());
-        let mut secrets = pacer.secrets().clone();
-        secrets.add_url(&import.url);
+        let secrets = pacer.secrets_with(&import.url, &import.headers);
+        let judge = match import.batch {
+            Some(_) => Judge::new().batches(import.wrap.as_deref().unwrap_or_default()),
+            None => Judge::new(),
+        };
+        let confirmer = Confirmer::new(
+            &client,
+            judge.all_or_nothing(import.all_or_nothing),
+            &import.expectation,
+            control,
+        )?;
         let sender = Arc::new(Sender {
             profile: pacer.profile(host),
             key_lifetime: pacer.key_lifetime(host, &import.method),
@@ -247,11 +266,12 @@ impl Checked {
             secrets,
             watch: Mutex::new(Watch::new(true)),
             suspects: Mutex::default(),
-            has_noted_202: std::sync::Once::new(),
+            confirmer,
         });
         // An outcome is queued before its place is given to the next request, so a crash leaves no
         // more than `concurrency` requests open.
         let (mut tasks, mut reading) = (JoinSet::new(), Ok(()));
+        let mut goes_alone = import.batch.is_some();
         while !control.is_stopped() {
             match open.pop().map_or_else(|| backlog.next(&import), |unit| Ok(Some(unit))) {
                 Ok(Some(unit)) => {
@@ -263,7 +283,8 @@ impl Checked {
                     break;
                 }
             }
-            if tasks.len() >= import.concurrency {
+            // The first batch goes alone, in case its answer cannot be understood.
+            if std::mem::take(&mut goes_alone) || tasks.len() >= import.concurrency {
                 tasks.join_next().await;
             }
         }
@@ -284,7 +305,9 @@ impl Checked {
             .map_err(damaged)??;
         let halt = watch.into_halt().or(control.is_stopped().then_some(Halt::Interrupted));
         Ok(Summary {
-            halt: halt.filter(|halt| summary.pending > 0 || matches!(halt, Halt::Failed(_))),
+            halt: halt.filter(|halt| {
+                summary.pending > 0 || matches!(halt, Halt::Failed(_) | Halt::Inconclusive(_))
+            }),
             ..summary
         })
     }

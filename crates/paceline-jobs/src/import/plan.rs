@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::{OptionalExtension, params};
 
-use super::journal::{Entry, Fate, RowId, commit};
+use super::journal::{Entry, Fate, Receipt, RowId, commit};
 use super::sender::{Unit, epoch_seconds};
 use super::shape::fill_url;
 use super::stage::Staged;
@@ -30,7 +30,7 @@ pub(super) fn check_columns(import: &Import, database: &Database, staged: &Stage
         format!("--key {}", import.key.join(","))
     };
     if let Some(earlier) = database.fact("basis")?.filter(|earlier| *earlier != basis) {
-        let strays = "SELECT EXISTS (SELECT 1 FROM requests) OR EXISTS (SELECT 1 FROM rows WHERE state IN ('done', 'unknown', 'partial') AND content NOT IN (SELECT content FROM raw))";
+        let strays = "SELECT EXISTS (SELECT 1 FROM requests) OR EXISTS (SELECT 1 FROM rows WHERE state IN ('done', 'unknown', 'unconfirmed', 'partial') AND content NOT IN (SELECT content FROM raw))";
         if database.connection.query_row(strays, [], |row| row.get(0))? {
             return Err(JobError::Input(format!(
                 "rows already sent were known by {earlier}, and now by {basis}, so they would be sent again; \
@@ -46,23 +46,35 @@ pub(super) fn recover(
     import: &Import,
     database: &Database,
     key_lifetime: Option<Duration>,
+    is_idempotent: bool,
 ) -> Result<Vec<Unit>> {
     let connection = &database.connection;
-    let mut query = connection
-        .prepare("SELECT key, members, body, first_sent, location, receipt FROM requests")?;
+    let mut query = connection.prepare(
+        "SELECT key, members, body, first_sent, location, receipt, status FROM requests",
+    )?;
     let mut open = query.query([])?;
     let (mut units, mut lost) = (Vec::new(), Vec::new());
     while let Some(request) = open.next()? {
         let members: Vec<RowId> =
             serde_json::from_str(&request.get::<_, String>(1)?).map_err(damaged)?;
         let (key, first_sent): (String, i64) = (request.get(0)?, request.get(3)?);
-        let accepted = request.get::<_, Option<String>>(4)?.zip(request.get(5)?);
+        let (location, status) =
+            (request.get(4)?, request.get::<_, Option<u16>>(6)?.unwrap_or(202));
+        let accepted =
+            request.get::<_, Option<String>>(5)?.map(|body| Receipt { status, location, body });
+        let is_unconfirmed = "SELECT EXISTS (SELECT 1 FROM rows WHERE content = ? AND nth = ? AND state = 'unconfirmed')";
+        let is_settled = import.unknown.is_some()
+            && connection.query_row(
+                is_unconfirmed,
+                params![members[0].content, members[0].nth],
+                |row| row.get(0),
+            )?;
         // A minute is kept in hand, and a clock that has gone back proves nothing.
         let age = epoch_seconds() - first_sent;
         let is_alive = key_lifetime.is_some_and(|life| {
             (0..life.as_secs() as i64 - (life.as_secs() as i64 / 10).min(60)).contains(&age)
         });
-        let is_safe = accepted.is_some() || is_alive || import.method.is_idempotent();
+        let is_safe = !is_settled && (accepted.is_some() || is_alive || is_idempotent);
         match url_of(import, database, &members[0])?.filter(|_| is_safe) {
             Some(url) => units.push(Unit {
                 key,

@@ -57,13 +57,16 @@ pub(super) fn write(import: &Import, database: &Database, staged: &Staged) -> Re
         (query.query([])?, Summary { rows: staged.rows, ..Summary::default() }, 0.0);
     while let Some(row) = rows.next()? {
         let (line, id, reason): (i64, String, String) = (row.get(0)?, row.get(2)?, row.get(3)?);
-        let state: String =
-            if open.contains(&(row.get(6)?, row.get(7)?)) { "pending".into() } else { row.get(1)? };
+        let mut state: String = row.get(1)?;
+        if state != "unconfirmed" && open.contains(&(row.get(6)?, row.get(7)?)) {
+            state = "pending".into();
+        }
         *match state.as_str() {
             "done" | "partial" => &mut summary.done,
             "rejected" => &mut summary.rejected,
             "failed" => &mut summary.failed,
             "unknown" => &mut summary.unknown,
+            "unconfirmed" => &mut summary.unconfirmed,
             _ => &mut summary.pending,
         } += 1;
         short += row.get::<_, Option<f64>>(4)?.unwrap_or(0.0);

@@ -2,9 +2,10 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::{StatusCode, header};
+use http::StatusCode;
+use paceline::judge::{Judgement, RowOutcome};
 use paceline::{
     BoxError, Client, Error, ErrorKind, Options, Profile, RawJson, Response, Secrets, Witness,
 };
@@ -12,15 +13,20 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::answer::{self, Item};
-use super::journal::{Entry, Fate, Journal, RowId};
+use super::journal::{Entry, Fate, Journal, Receipt, RowId};
 use super::{Import, shape};
-use crate::{Control, Halt, Watch};
+use crate::{Conclusion, Confirmer, Control, Halt, Sent, Watch};
+
+/// One row's part of an answer.
+#[derive(Clone)]
+enum Item {
+    Settled(Fate),
+    /// It was refused for now, perhaps with a wait.
+    Again(Option<Duration>),
+}
 
 /// Rows that a batch's answer refuses for now are sent again at most this often.
 const MOST_ROUNDS: u32 = 12;
-/// A wait or a server's job that takes longer than this pauses the import.
-const PATIENCE: Duration = Duration::from_secs(65 * 60);
 
 /// One request.
 #[derive(Debug)]
@@ -31,7 +37,7 @@ pub(super) struct Unit {
     /// When an earlier run sent it, in epoch seconds, if its outcome was never learned.
     pub(super) first_sent: Option<i64>,
     /// The place to poll and the first answer, if an earlier run got a 202.
-    pub(super) accepted: Option<(String, String)>,
+    pub(super) accepted: Option<Receipt>,
     pub(super) members: Vec<RowId>,
     pub(super) round: u32,
 }
@@ -45,7 +51,7 @@ pub(super) struct Sender {
     pub(super) secrets: Secrets,
     pub(super) key_lifetime: Option<Duration>,
     pub(super) watch: Mutex<Watch>,
-    pub(super) has_noted_202: std::sync::Once,
+    pub(super) confirmer: Confirmer,
     /// Rows that were turned down in the current run of suspect outcomes.
     pub(super) suspects: Mutex<Vec<RowId>>,
 }
@@ -129,7 +135,7 @@ impl Sender {
         let mut units = vec![unit];
         while let Some(unit) = units.pop().map(Arc::new) {
             let items = match &unit.accepted {
-                Some((location, receipt)) => self.poll(&unit, location, receipt).await,
+                Some(receipt) => self.conclude(&unit, None, receipt).await,
                 None => match self.send(&unit).await {
                     Ok(response) => self.on_success(&unit, &response).await,
                     Err(error) => self.on_error(&unit, &error, &mut units),
@@ -143,7 +149,8 @@ impl Sender {
     }
 
     async fn send(&self, unit: &Arc<Unit>) -> Result<Response, Error> {
-        let lifetime = self.key_lifetime.filter(|_| !self.import.method.is_idempotent());
+        let lifetime =
+            self.key_lifetime.filter(|_| !self.profile.is_idempotent(&self.import.method));
         let expires =
             unit.first_sent.zip(lifetime).map(|(sent, lifetime)| sent + lifetime.as_secs() as i64);
         let scribe =
@@ -155,137 +162,94 @@ impl Sender {
         let request = request
             .headers(self.import.headers.clone())
             .header(self.profile.key_header().as_str(), &unit.key);
-        request.options(Options::new().witness(scribe)).send().await
+        request.options(Options::new().witness(scribe)).judge(self.confirmer.judge()).send().await
     }
 
     async fn on_success(&self, unit: &Unit, response: &Response) -> Option<Vec<Item>> {
-        if let Some(fate) = self.web_page(response) {
-            return Some(unit.members.iter().map(|_| Item::Settled(fate.clone())).collect());
-        }
-        self.watch.lock().observe(&self.import.method, None);
-        self.suspects.lock().retain(|_| self.control.is_stopped());
-        let text = self.secrets.mask(&response.text()).into_owned();
-        let places = ["location", "operation-location"]
-            .map(|name| response.headers().get(name)?.to_str().ok());
-        let location = places.into_iter().flatten().next();
-        if response.status() == StatusCode::ACCEPTED && location.is_none() {
-            let note = "The API answers 202 with no Location, so its acceptance counts as done, unchecked.";
-            self.has_noted_202.call_once(|| self.control.note(note));
-        }
-        if let Some(location) = location.filter(|_| response.status() == StatusCode::ACCEPTED) {
-            if self.secrets.mask(location) == location {
-                let (key, location, receipt) = (unit.key.clone(), location.into(), text.clone());
-                let _ = self.journal.record(Entry::Accepted { key, location, receipt }).await;
+        let judgement = response.judgement().cloned()?;
+        let mut receipt =
+            Receipt { status: response.status().as_u16(), location: None, body: String::new() };
+        if matches!(judgement, Judgement::Running(_) | Judgement::Unreconciled(_)) {
+            receipt.body = self.secrets.mask_data(&response.text()).into_owned();
+            if let Judgement::Running(task) = &judgement {
+                receipt.location =
+                    task.status_url.as_ref().map(|url| self.secrets.mask_data(url).into());
             }
-            return self.poll(unit, location, &text).await;
+            let _ = self
+                .journal
+                .record(Entry::Accepted { key: unit.key.clone(), receipt: receipt.clone() })
+                .await;
         }
-        let (json, rows) = (json_of(&text), unit.rows(&self.import));
-        Some(match (self.import.batch, rows.as_slice()) {
-            (None, [row]) => match answer::of_single(row, json, &self.profile) {
-                Item::Settled(Fate::Done(None)) => {
-                    let id = location
-                        .and_then(|location| location.trim_end_matches('/').rsplit('/').next());
-                    vec![Item::Settled(Fate::Done(id.map(|id| self.secrets.mask(id).into())))]
-                }
-                item => vec![item],
-            },
-            _ => answer::of_batch(&rows, &[json], &self.profile),
-        })
+        self.conclude(unit, Some(judgement), &receipt).await
     }
 
-    /// Stops the job if a website answered rather than an API, as it does for a wrong URL or key.
-    fn web_page(&self, response: &Response) -> Option<Fate> {
-        let start = String::from_utf8_lossy(&response.bytes()[..response.bytes().len().min(64)])
-            .trim()
-            .to_lowercase();
-        let location =
-            response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
-        let location =
-            location.and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
-        let (why, fate) = if ["login", "signin", "sign_in", "sign-in", "/sso"]
-            .iter()
-            .any(|word| location.contains(word))
-        {
-            ("the API redirects to a sign-in page; check the credential", Fate::Pending)
-        } else if response.status() == StatusCode::OK
-            && (start.starts_with("<!doctype html") || start.starts_with("<html"))
-        {
-            let why =
-                "a web page came back instead of an API's answer; check the URL and the credential";
-            (why, Fate::Unknown(why.into()))
-        } else {
-            return None;
+    /// With no judgement, the receipt is from an earlier run and is judged again.
+    async fn conclude(
+        &self,
+        unit: &Unit,
+        judgement: Option<Judgement>,
+        receipt: &Receipt,
+    ) -> Option<Vec<Item>> {
+        let (url, method) = (Url::parse(&unit.url).ok()?, &self.import.method);
+        let sent =
+            Sent { method, url: &url, headers: &self.import.headers, body: unit.body.as_bytes() };
+        let (status, body) = (StatusCode::from_u16(receipt.status).ok()?, receipt.body.as_bytes());
+        let judgement = judgement.unwrap_or_else(|| {
+            self.confirmer.judge_saved(sent, status, receipt.location.as_deref(), body)
+        });
+        let (conclusion, _) = self.confirmer.conclude(sent, judgement, body).await;
+        if !matches!(conclusion, Conclusion::Unknown(_) | Conclusion::Failed(_)) {
+            self.watch.lock().observe(method, None);
+            self.suspects.lock().retain(|_| self.control.is_stopped());
+        }
+        let masked = |why: &str| self.secrets.mask(why).into_owned();
+        let fate = match conclusion {
+            Conclusion::Rows(outcomes) => {
+                return Some(outcomes.into_iter().map(|it| self.item(it)).collect());
+            }
+            Conclusion::Done(id) => {
+                return Some(vec![self.item(RowOutcome::Done(id)); unit.members.len()]);
+            }
+            Conclusion::Partial(why) => Fate::Rejected(masked(&why)),
+            Conclusion::Unconfirmed(why) => Fate::Unconfirmed(masked(&why)),
+            Conclusion::Unknown(why) => {
+                if self.watch.lock().observe_unknown(method, &masked(&why)).must_stop {
+                    self.stop();
+                }
+                Fate::Unknown(masked(&why))
+            }
+            Conclusion::Unreconciled(why) => {
+                self.watch.lock().halt(Halt::Inconclusive(masked(&why)));
+                self.stop();
+                Fate::Unconfirmed(masked(&why))
+            }
+            Conclusion::Failed(error) => {
+                self.observe(&error);
+                return None;
+            }
+            Conclusion::Halted(halt) => {
+                self.watch.lock().halt(halt);
+                return None;
+            }
         };
-        self.watch.lock().halt(Halt::Failed(why.into()));
-        self.stop();
-        Some(fate)
+        Some(vec![Item::Settled(fate); unit.members.len()])
+    }
+
+    fn item(&self, outcome: RowOutcome) -> Item {
+        let masked = |why: &str| self.secrets.mask(why).into_owned();
+        Item::Settled(match outcome {
+            RowOutcome::Again(wait) => return Item::Again(wait),
+            RowOutcome::Done(id) => Fate::Done(id.map(|id| self.secrets.mask_data(&id).into())),
+            RowOutcome::Rejected(why) => Fate::Rejected(masked(&why)),
+            RowOutcome::Uncounted { share, reason } => Fate::Partial(share, reason),
+            RowOutcome::Unknown(why) => Fate::Unknown(masked(&why)),
+            _ => Fate::Unknown("the answer could not be judged".into()),
+        })
     }
 
     fn stop(&self) {
         self.control.stop();
         self.client.pacer().stop();
-    }
-
-    /// Follows a 202 to its end.
-    async fn poll(&self, unit: &Unit, location: &str, receipt: &str) -> Option<Vec<Item>> {
-        let all = |why: String| {
-            Some(unit.members.iter().map(|_| Item::Settled(Fate::Unknown(why.clone()))).collect())
-        };
-        let base = Url::parse(&unit.url).ok()?;
-        let Some(url) = base.join(location).ok().filter(|url| url.origin() == base.origin()) else {
-            return all("the API took it with a 202, and its status is at another origin".into());
-        };
-        let (started, mut wait) = (Instant::now(), Duration::from_millis(100));
-        loop {
-            let response =
-                match self.client.get(&url).headers(self.import.headers.clone()).send().await {
-                    Ok(response) => response,
-                    Err(error)
-                        if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Validation) =>
-                    {
-                        return all(format!(
-                            "the API took it with a 202, and its status cannot be read: {error}"
-                        ));
-                    }
-                    Err(error) => {
-                        self.observe(&error);
-                        return None;
-                    }
-                };
-            let text = self.secrets.mask(&response.text()).into_owned();
-            if response.status() != StatusCode::ACCEPTED && !answer::is_running(json_of(&text)) {
-                return Some(answer::of_batch(
-                    &unit.rows(&self.import),
-                    &[json_of(&text), json_of(receipt)],
-                    &self.profile,
-                ));
-            }
-            let asked = response
-                .headers()
-                .get(header::RETRY_AFTER)
-                .and_then(|it| paceline_core::parse_duration(it.to_str().ok()?));
-            wait = (2 * wait).min(Duration::from_secs(10));
-            self.wait(
-                asked.unwrap_or_default().max(wait),
-                started.elapsed(),
-                "the API is still processing a batch",
-            )
-            .await?;
-        }
-    }
-
-    /// Sleeps, unless that would outlast our patience or the job is stopped.
-    async fn wait(&self, time: Duration, already: Duration, why: &str) -> Option<()> {
-        if already + time > PATIENCE {
-            self.watch
-                .lock()
-                .halt(Halt::Paused { why: why.into(), until: SystemTime::now() + time });
-            return None;
-        }
-        if time >= Duration::from_secs(5) {
-            self.control.note(format!("Waiting {} s: {why}.", time.as_secs()));
-        }
-        self.control.sleep(time).await.then_some(())
     }
 
     fn observe(&self, error: &Error) -> crate::Finding {
@@ -299,23 +263,25 @@ impl Sender {
 
     fn on_error(&self, unit: &Unit, error: &Error, units: &mut Vec<Unit>) -> Option<Vec<Item>> {
         let (why, count) = (error.to_string(), unit.members.len());
-        let is_content = matches!(
-            error.kind(),
-            ErrorKind::Validation | ErrorKind::Conflict | ErrorKind::TooLarge
-        );
+        let is_content = !error.is_transient()
+            && matches!(
+                error.kind(),
+                ErrorKind::Validation | ErrorKind::Conflict | ErrorKind::TooLarge
+            );
         let is_too_large = error.kind() == ErrorKind::TooLarge
             || error.status() == Some(StatusCode::PAYLOAD_TOO_LARGE);
         let finding = self.observe(error);
         let fate = match error.kind() {
             ErrorKind::UnknownOutcome if error.is_repeatable() => return None,
             ErrorKind::UnknownOutcome => Fate::Unknown(why),
-            // Only an answer about its content shows what became of an earlier attempt.
-            _ if unit.first_sent.is_some()
-                && !is_content
-                && error.kind() != ErrorKind::NotFound =>
+            // It may be the earlier attempt that deleted the record or caused the conflict.
+            ErrorKind::NotFound | ErrorKind::Conflict
+                if unit.first_sent.is_some() && !error.is_transient() =>
             {
-                return None;
+                Fate::Unknown(format!("it was in flight when the job ended, and then: {why}"))
             }
+            // Only an answer about its content shows what became of an earlier attempt.
+            _ if unit.first_sent.is_some() && !is_content => return None,
             _ if count > 1 && (is_too_large || (is_content && self.import.all_or_nothing)) => {
                 units.extend(
                     [count / 2..count, 0..count / 2]
@@ -325,6 +291,7 @@ impl Sender {
             }
             _ if finding.is_pending => Fate::Pending,
             ErrorKind::Server | ErrorKind::Transport => Fate::Failed(why),
+            _ if error.is_transient() => Fate::Failed(why),
             _ => Fate::Rejected(why),
         };
         if finding.is_suspect && matches!(fate, Fate::Rejected(_) | Fate::Failed(_)) {
@@ -352,11 +319,11 @@ impl Sender {
         self.control.add_done(fates.iter().filter(|(_, fate)| *fate != Fate::Pending).count());
         self.journal.queue(Entry::Settled { key: unit.key.clone(), fates });
         again.first()?;
-        self.wait(wait, Duration::ZERO, "the API refused some rows of a batch for now").await?;
+        let waited = self
+            .confirmer
+            .wait(wait, Duration::ZERO, "the API refused some rows of a batch for now")
+            .await;
+        waited.map_err(|halt| self.watch.lock().halt(halt)).ok()?;
         Some(unit.part(&self.import, again.into_iter(), unit.round + 1))
     }
-}
-
-fn json_of(text: &str) -> &RawValue {
-    serde_json::from_str(text).unwrap_or(RawValue::NULL)
 }

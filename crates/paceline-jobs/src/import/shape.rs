@@ -4,12 +4,10 @@ use std::str::FromStr;
 
 use indexmap::IndexMap;
 use paceline::RawJson;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::value::RawValue;
 
 use crate::rows::Cells;
-
-const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+use crate::template::Template;
 
 /// How rows become JSON objects. By default each cell is a member, under its column's name.
 #[derive(Clone, Debug, Default)]
@@ -179,25 +177,7 @@ impl FromStr for Type {
     }
 }
 
-/// The columns that `{column}` marks in a URL name.
-pub(super) fn url_columns(template: &str) -> impl Iterator<Item = &str> {
-    template.split('{').skip(1).filter_map(|part| Some(part.split_once('}')?.0))
-}
-
 /// The URL with each `{column}` filled in and escaped.
 pub(super) fn fill_url(template: &str, cells: &Cells) -> Result<String, String> {
-    let mut parts = template.split('{');
-    let mut url = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (column, rest) = part.split_once('}').ok_or("the URL has a { with no }")?;
-        let value = cell(cells, column).and_then(RawJson::text).filter(|text| !text.is_empty());
-        let value = value.ok_or_else(|| format!("{column} is blank, and the URL needs it"))?;
-        // No escape keeps these from being read as a step up the path.
-        if matches!(value.as_ref(), "." | "..") && !url.contains('?') {
-            return Err(format!("{column} is {value:?}, which cannot be part of a path"));
-        }
-        url.extend(utf8_percent_encode(&value, UNRESERVED));
-        url.push_str(rest);
-    }
-    Ok(url)
+    Template::parse(template)?.fill(|column| Some(cell(cells, column)?.text()?.into()))
 }

@@ -7,7 +7,7 @@ use paceline::RawJson;
 use rusqlite::{Connection, params};
 
 use super::Import;
-use super::shape::{cell, fill_url, same_name, url_columns};
+use super::shape::{cell, fill_url, same_name};
 use crate::JobError;
 use crate::database::{Digest16, digest};
 use crate::error::{Result, at_line};
@@ -30,11 +30,9 @@ pub(super) fn stage(import: &Import, connection: &Connection) -> Result<Staged> 
     )?;
     let mut insert = connection.prepare("INSERT INTO raw VALUES (NULL, ?, ?, ?, ?)")?;
     let (mut rows, mut nulls) = (0, 0);
-    let named = import
-        .shape
-        .columns()
-        .chain(url_columns(&import.url))
-        .chain(import.key.iter().map(String::as_str));
+    let url = crate::template::Template::parse(&import.url).map_err(JobError::Input)?;
+    let named =
+        import.shape.columns().chain(url.names()).chain(import.key.iter().map(String::as_str));
     let mut unseen: BTreeSet<&str> = named.collect();
     let mut first_problem = None;
     let layout = rows::read(&import.file, &import.reading, &mut |line, cells| {

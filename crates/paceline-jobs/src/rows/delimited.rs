@@ -1,94 +1,161 @@
 //! CSV, TSV and their kin.
 
-use std::cell::Cell;
-use std::io::{self, BufRead, Read};
+use std::io::BufRead;
 
-use super::table::{self, Row, SAMPLE_ROWS, commonest, is_blank};
-use super::text::Source;
+use csv_core::ReadRecordResult;
+
+use super::table::{self, Row, SAMPLE_ROWS, commonest};
 use super::{LARGEST_RECORD, Layout, Reading, Sink};
 use crate::JobError;
 use crate::error::{Result, at_line, in_file};
+use crate::text::TextFile;
 
-/// Added after the file. If it does not come out as a row of its own, a quote was left open.
-const END_MARK: &str = "\n\0\n";
-
-pub(super) fn read(source: &Source, reading: &Reading, is_tsv: bool, sink: Sink) -> Result<Layout> {
-    let start = source.start(256 << 10)?;
-    let first_line = start.lines().next().unwrap_or_default().trim_matches('"').to_lowercase();
-    let declared = first_line.strip_prefix("sep=").and_then(|rest| rest.bytes().next());
+pub(super) fn read(file: &TextFile, reading: &Reading, is_tsv: bool, sink: Sink) -> Result<Layout> {
+    let start = file.start(256 << 10)?;
+    let first_line = start.split(['\r', '\n']).next().unwrap_or_default();
+    let declared = first_line
+        .trim_matches('"')
+        .to_lowercase()
+        .strip_prefix("sep=")
+        .and_then(|rest| rest.bytes().next());
     let delimiter = match reading.delimiter.or(declared) {
         Some(delimiter) => delimiter,
         None => sniff(&start, is_tsv)?,
     };
-    let mut input = source.reader()?;
+    let mut input = file.reader()?;
     if declared.is_some() {
-        input.skip_until(b'\n').map_err(in_file(source.path))?;
+        input.fill_buf().map_err(in_file(&file.path))?;
+        input.consume(first_line.len());
     }
-    let allowance = Cell::new(0);
-    let rows = rows(
-        Rationed(input.chain(END_MARK.as_bytes()), &allowance),
-        delimiter,
-        u64::from(declared.is_some()),
-    );
-    let (columns, header) = table::read(rows, reading, sink)?;
-    let description = format!(
-        "{} text separated by {:?}, {header}",
-        source.encoding.name(),
-        char::from(delimiter)
-    );
-    let wants_mark = source.has_mark || source.encoding != encoding_rs::UTF_8;
+    let (columns, header) = table::read(Records::new(input, delimiter), reading, true, sink)?;
+    let description =
+        format!("{} text separated by {:?}, {header}", file.encoding(), char::from(delimiter));
+    let wants_mark = file.has_mark || file.encoding != encoding_rs::UTF_8;
     Ok(Layout { description, columns, delimiter, wants_mark })
 }
 
-fn parser<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
-    csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(input)
+/// The rows that are not blank.
+///
+/// The parser makes something of any input, and would merge cells at a stray quote. So it is fed
+/// by hand, and the bytes of each row are kept to check its quotes.
+struct Records<R> {
+    input: R,
+    parser: csv_core::Reader,
+    delimiter: u8,
+    line: u64,
+    last_byte: u8,
+    raw: Vec<u8>,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+    /// Whether the first row has a cell with no quotes, so that the writer adds them only for a reason.
+    quotes_sparingly: Option<bool>,
 }
 
-fn rows<R: Read>(
-    input: Rationed<R>,
-    delimiter: u8,
-    skipped: u64,
-) -> impl Iterator<Item = Result<Row>> {
-    let (allowance, mut parser, mut record) =
-        (input.1, parser(input, delimiter), csv::StringRecord::new());
-    let mut last_line = 0;
-    std::iter::from_fn(move || {
+impl<R: BufRead> Records<R> {
+    fn new(input: R, delimiter: u8) -> Self {
+        Self {
+            input,
+            parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
+            delimiter,
+            line: 1,
+            last_byte: 0,
+            raw: Vec::new(),
+            text: vec![0; 4096],
+            ends: vec![0; 64],
+            quotes_sparingly: None,
+        }
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>> {
+        self.raw.clear();
+        let (mut length, mut count, mut line) = (0, 0, self.line);
         loop {
-            allowance.set(LARGEST_RECORD);
-            let from = parser.position().line() + skipped;
-            match parser.read_record(&mut record) {
-                Ok(true) if record.as_slice() == "\0" => return None,
-                Ok(true) if record.as_slice().contains('\0') => {
-                    let problem = "a quote opens here and is never closed";
-                    return Some(Err(at_line(from.max(last_line + 1), problem)));
+            let bytes = self.input.fill_buf().map_err(|cause| at_line(line, cause))?;
+            let (result, read, written, ended) =
+                self.parser.read_record(bytes, &mut self.text[length..], &mut self.ends[count..]);
+            for byte in &bytes[..read] {
+                self.line +=
+                    u64::from(*byte == b'\r' || (*byte == b'\n' && self.last_byte != b'\r'));
+                self.last_byte = *byte;
+                match byte {
+                    b'\r' | b'\n' if self.raw.is_empty() => line = self.line,
+                    _ => self.raw.push(*byte),
                 }
-                Ok(true) if record.iter().all(is_blank) => {}
-                Ok(true) => {
-                    last_line = parser.position().line() + skipped - 1;
-                    let line = last_line - record.as_slice().matches('\n').count() as u64;
-                    return Some(Ok((line, record.iter().map(String::from).collect())));
-                }
-                Ok(false) => return None,
-                Err(cause) => return Some(Err(at_line(from, cause))),
+            }
+            self.input.consume(read);
+            (length, count) = (length + written, count + ended);
+            if self.raw.len() > LARGEST_RECORD {
+                return Err(at_line(line, "the row is over 1 MiB; is a quote left open?"));
+            }
+            match result {
+                ReadRecordResult::InputEmpty => {}
+                ReadRecordResult::OutputFull => self.text.resize(2 * self.text.len(), 0),
+                ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
+                ReadRecordResult::Record => return self.finish_row(line, count).map(Some),
+                ReadRecordResult::End => return Ok(None),
             }
         }
-    })
+    }
+
+    fn finish_row(&mut self, line: u64, count: usize) -> Result<Row> {
+        let starts = [0].into_iter().chain(self.ends.iter().copied());
+        let cells = starts
+            .zip(&self.ends[..count])
+            .map(|(start, end)| String::from_utf8_lossy(&self.text[start..*end]).into());
+        let cells: Vec<String> = cells.collect();
+        let quoted =
+            quoted_cells(&self.raw, self.delimiter).map_err(|problem| at_line(line, problem))?;
+        let is_bare =
+            |(index, cell): (usize, &String)| !cell.is_empty() && !quoted.contains(&index);
+        let is_telling =
+            *self.quotes_sparingly.get_or_insert_with(|| cells.iter().enumerate().any(is_bare));
+        Ok(Row { line, cells, quoted: if is_telling { quoted } else { Vec::new() } })
+    }
+}
+
+impl<R: BufRead> Iterator for Records<R> {
+    type Item = Result<Row>;
+
+    fn next(&mut self) -> Option<Result<Row>> {
+        std::iter::from_fn(|| self.next_row().transpose())
+            .find(|row| !row.as_ref().is_ok_and(|row| row.filled() == 0))
+    }
+}
+
+/// The places of a row's quoted cells. Fails unless each ends at its closing quote (RFC 4180).
+fn quoted_cells(raw: &[u8], delimiter: u8) -> Result<Vec<usize>, String> {
+    let (mut quoted, mut rest) = (Vec::new(), raw);
+    for index in 0.. {
+        let is_quoted = rest.starts_with(b"\"");
+        // A doubled quote is read as a cell that closes and opens again at once.
+        while let Some(inside) = rest.strip_prefix(b"\"") {
+            let end = inside
+                .iter()
+                .position(|byte| *byte == b'"')
+                .ok_or("a quote opens here and is never closed")?;
+            rest = &inside[end + 1..];
+        }
+        let end = rest.iter().position(|byte| *byte == delimiter);
+        if is_quoted && !rest[..end.unwrap_or(rest.len())].trim_ascii().is_empty() {
+            let column = index + 1;
+            return Err(format!(
+                "column {column} has text after its closing quote; remove a stray quote, double one that is meant, or give --delimiter"
+            ));
+        }
+        quoted.extend(is_quoted.then_some(index));
+        match end {
+            Some(end) => rest = &rest[end + 1..],
+            None => break,
+        }
+    }
+    Ok(quoted)
 }
 
 /// The delimiter that splits the most rows into the same number of cells.
 fn sniff(start: &str, is_tsv: bool) -> Result<u8> {
     let score = |delimiter: u8| {
-        let records =
-            parser(start.as_bytes(), delimiter).into_records().map_while(|record| record.ok());
-        let lengths: Vec<usize> = records
-            .filter(|it| !it.iter().all(is_blank))
-            .take(SAMPLE_ROWS)
-            .map(|it| it.len())
-            .collect();
+        let rows = Records::new(start.as_bytes(), delimiter).take(SAMPLE_ROWS);
+        let lengths: Vec<usize> = rows.flatten().map(|row| row.cells.len()).collect();
         let (length, rows) = commonest(lengths.iter().copied());
         (if length > 1 { rows } else { usize::from(lengths.first() > Some(&1)) }, delimiter)
     };
@@ -108,19 +175,5 @@ fn sniff(start: &str, is_tsv: bool) -> Result<u8> {
             )))
         }
         [.., (_, best)] => Ok(best),
-    }
-}
-
-/// Fails once its allowance of bytes is used, so that one row cannot fill the memory.
-struct Rationed<'a, R>(R, &'a Cell<usize>);
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.1.get() == 0 {
-            return Err(io::Error::other("the row is over 1 MiB; is a quote left open?"));
-        }
-        let read = self.0.read(buffer)?;
-        self.1.set(self.1.get().saturating_sub(read));
-        Ok(read)
     }
 }

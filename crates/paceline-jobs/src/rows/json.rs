@@ -5,9 +5,9 @@ use std::io::BufRead;
 use paceline::RawJson;
 use serde_json::value::RawValue;
 
-use super::text::Source;
 use super::{Cells, LARGEST_RECORD, Layout, REASON, Sink};
 use crate::error::{Result, at_line, in_file};
+use crate::text::TextFile;
 
 /// Cuts the text at the end of each outermost object. serde_json cannot stream an array with line
 /// numbers and a limit on size.
@@ -23,12 +23,12 @@ struct Splitter {
     was_array: bool,
 }
 
-pub(super) fn read(source: &Source, sink: Sink) -> Result<Layout> {
+pub(super) fn read(source: &TextFile, sink: Sink) -> Result<Layout> {
     let (mut input, mut splitter) = (source.reader()?, Splitter { line: 1, ..Splitter::default() });
     // The first record is held back, since alone it may only be a wrapper around the real ones.
     let (mut first, mut count): (Option<(u64, Cells)>, u64) = (None, 0);
     loop {
-        let chunk = input.fill_buf().map_err(in_file(source.path))?;
+        let chunk = input.fill_buf().map_err(in_file(&source.path))?;
         let length = chunk.len();
         for byte in chunk {
             if let Some(record) = splitter.feed(*byte)? {
@@ -71,7 +71,7 @@ pub(super) fn read(source: &Source, sink: Sink) -> Result<Layout> {
         sink(line, cells)?;
     }
     let kind = if splitter.was_array { "a JSON array" } else { "JSON Lines" };
-    Ok(Layout { description: format!("{kind} in {}", source.encoding.name()), ..Layout::default() })
+    Ok(Layout { description: format!("{kind} in {}", source.encoding()), ..Layout::default() })
 }
 
 impl Splitter {
@@ -84,7 +84,7 @@ impl Splitter {
                 b'[' if !self.in_array => (self.in_array, self.was_array) = (true, true),
                 b']' if self.in_array => self.in_array = false,
                 // The last three are a byte-order mark, left where files were joined.
-                b',' | b' ' | b'\t' | b'\n' | 0xef | 0xbb | 0xbf => {}
+                b',' | b' ' | b'\t' | b'\r' | b'\n' | 0xef | 0xbb | 0xbf => {}
                 _ => return Err(at_line(line, "each record must be a JSON object")),
             }
             return Ok(None);

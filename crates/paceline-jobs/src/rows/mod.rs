@@ -1,9 +1,10 @@
 //! Reads records from the files that people have.
 
 mod delimited;
+mod header;
 mod json;
+mod kinds;
 mod table;
-mod text;
 mod xlsx;
 
 use std::fs::File;
@@ -50,6 +51,10 @@ pub struct Reading {
     pub delimiter: Option<u8>,
     /// The line that names its columns.
     pub header_line: Option<u64>,
+    /// The line of the first record.
+    pub data_line: Option<u64>,
+    /// Rows may have more or fewer cells than the header.
+    pub is_ragged: bool,
     /// Its columns' names, if it has no header.
     pub columns: Vec<String>,
     /// The workbook's sheet.
@@ -83,7 +88,7 @@ pub(crate) fn read(path: &Path, reading: &Reading, sink: Sink) -> Result<Layout>
         b"\xd0\xcf\x11\xe0" => "an old or encrypted Excel file; save it as xlsx or CSV",
         [0x1f, 0x8b, ..] => "compressed; unpack it first",
         _ => {
-            let source = text::Source::open(path, reading.encoding.as_deref())?;
+            let source = crate::text::TextFile::open(path, reading.encoding.as_deref())?;
             let start = source.start(4096)?;
             let start = start.trim_start();
             let is_array = start

@@ -1,8 +1,9 @@
-//! Turns a grid of text into records: finds the header under any title, and names each cell.
+//! Turns a grid of text into records: names each cell, and refuses a row that does not fit.
 
 use serde_json::value::to_raw_value;
 
-use super::{Cells, REASON, Reading, Sink};
+use super::kinds::{Fit, Kinds};
+use super::{Cells, REASON, Reading, Sink, header};
 use crate::JobError;
 use crate::error::{Result, at_line};
 use crate::spreadsheet::unescape;
@@ -10,8 +11,20 @@ use crate::spreadsheet::unescape;
 /// The header is looked for among this many rows.
 pub(super) const SAMPLE_ROWS: usize = 200;
 
-/// A row that is not empty, and its line.
-pub(super) type Row = (u64, Vec<String>);
+/// A row that is not empty.
+#[derive(Default)]
+pub(super) struct Row {
+    pub(super) line: u64,
+    pub(super) cells: Vec<String>,
+    /// The cells that were quoted, in a file that does not quote them all.
+    pub(super) quoted: Vec<usize>,
+}
+
+impl Row {
+    pub(super) fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !is_blank(cell)).count()
+    }
+}
 
 struct Header {
     /// Empty where a column has no name.
@@ -35,92 +48,132 @@ pub(super) fn commonest(numbers: impl Iterator<Item = usize> + Clone) -> (usize,
         .map_or((0, 0), |(count, number)| (number, count))
 }
 
-/// Returns the columns, and words for where the header was.
+/// Returns the columns, and words for how the table was read. `is_delimited` says that a row with
+/// too many or too few cells has had them shifted.
 pub(super) fn read(
     mut rows: impl Iterator<Item = Result<Row>>,
     reading: &Reading,
+    is_delimited: bool,
     sink: Sink,
 ) -> Result<(Vec<String>, String)> {
     let is_above =
-        |row: &Result<Row>| row.as_ref().is_ok_and(|(line, _)| Some(*line) < reading.header_line);
+        |row: &Result<Row>| row.as_ref().is_ok_and(|row| Some(row.line) < reading.header_line);
     let mut sample: Vec<Row> =
         rows.by_ref().skip_while(is_above).take(SAMPLE_ROWS).collect::<Result<_>>()?;
-    let (header, place) = match () {
-        () if !reading.columns.is_empty() => {
-            (Header::new(0, &reading.columns)?, "no header".into())
-        }
-        () if sample.is_empty() => {
-            return Err(JobError::Input("the file has no header and no rows".into()));
-        }
-        () => {
-            let index = if reading.header_line.is_some() { 0 } else { find_header(&sample)? };
-            let (line, names) = sample.drain(..=index).next_back().unwrap_or_default();
-            let title = if index > 0 { ", under a title that is left out" } else { "" };
-            (Header::new(line, &names)?, format!("header on line {line}{title}"))
-        }
-    };
-    let mut rows = sample.into_iter().map(Ok).chain(rows).peekable();
-    while let Some(row) = rows.next() {
-        let (line, cells) = row?;
-        if rows.peek().is_none() && is_total(&cells) {
+    let (header, mut words) = take_header(&mut sample, reading)?;
+    let kinds = Kinds::of(sample.get(1..).unwrap_or_default());
+    if reading.data_line.is_none()
+        && reading.columns.is_empty()
+        && let Some(first) = sample.first()
+    {
+        let fit = kinds.fit(first);
+        if kinds.is_units(first) {
+            words += &format!(", and units on line {} that are left out", sample.remove(0).line);
+        } else if fit.alike == 0
+            && sample.len() > 2
+            && (fit.labels > 1 || fit.labels == 1 && first.filled() < header.names.len())
+        {
             return Err(at_line(
-                line,
+                first.line,
+                "this has words where the rows below have figures, so it may be units or a second header; give the first record's line with --data-line",
+            ));
+        }
+    }
+    let lengths =
+        (is_delimited && !reading.is_ragged).then(|| Lengths::of(&sample, header.names.len()));
+    let is_record = |row: &Result<Row>| {
+        !row.as_ref()
+            .is_ok_and(|row| Some(row.line) < reading.data_line || header.is_repeated_by(row))
+    };
+    let mut rows = sample.into_iter().map(Ok).chain(rows).filter(is_record).peekable();
+    let (mut last_line, mut follows_title, mut apostrophes) = (u64::MAX - 1, false, 0);
+    while let Some(row) = rows.next() {
+        let row = row?;
+        if rows.peek().is_none() && is_total(&row.cells) {
+            return Err(at_line(
+                row.line,
                 "this looks like a row of totals, not a record; remove it, or if it is a record move it up",
             ));
         }
-        // Files that were joined together repeat their header.
-        let is_header =
-            cells.iter().map(|cell| clean_name(cell)).eq(header.names.iter().map(String::as_str));
-        if !is_header || header.names.len() < 2 {
-            sink(line, header.name(line, cells)?)?;
+        let is_after_gap = row.line > last_line + 1;
+        if (is_after_gap || follows_title)
+            && matches!(kinds.fit(&row), Fit { alike: 0, labels: 2.. })
+        {
+            return Err(at_line(
+                row.line,
+                "this looks like the header of another table; save each table in a file of its own",
+            ));
         }
+        follows_title = is_after_gap && row.filled() == 1;
+        last_line =
+            row.line + row.cells.iter().map(|cell| cell.matches('\n').count() as u64).sum::<u64>();
+        let cells = header.name(&row, &mut apostrophes)?;
+        lengths.iter().try_for_each(|lengths| lengths.check(&row, &kinds))?;
+        sink(row.line, cells)?;
+    }
+    if apostrophes > 0 {
+        words += &format!(
+            ". {apostrophes} cells have an apostrophe before =, +, - or @, and are sent with it"
+        );
     }
     let is_data = |name: &String| !name.is_empty() && name != REASON;
-    Ok((header.names.into_iter().filter(is_data).collect(), place))
+    Ok((header.names.into_iter().filter(is_data).collect(), words))
 }
 
-fn find_header(sample: &[Row]) -> Result<usize> {
-    let filled = |cells: &[String]| cells.iter().filter(|cell| !is_blank(cell)).count();
-    let (length, _) = commonest(sample.iter().map(|(_, cells)| cells.len()));
-    let is_used = |column: &usize| {
-        sample.iter().any(|(_, cells)| cells.get(*column).is_some_and(|cell| !is_blank(cell)))
-    };
-    let width = (0..length).filter(is_used).count();
-    let index = sample.iter().position(|(_, cells)| 2 * filled(cells) > width).unwrap_or(0);
-    let (line, names) = &sample[index];
-    let is_value =
-        |cell: &&String| cell.trim().parse::<f64>().is_ok() && !cell.contains(char::is_alphabetic);
-    let is_address = |cell: &String| {
-        cell.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'))
-    };
-    if names.iter().any(is_address) || 2 * names.iter().filter(is_value).count() > filled(names) {
-        return Err(at_line(
-            *line,
-            "this looks like data, not a header; name the columns with --columns, or confirm it with --header-line",
+/// Takes the header and any title off the first rows, and says where it was.
+fn take_header(sample: &mut Vec<Row>, reading: &Reading) -> Result<(Header, String)> {
+    if !reading.columns.is_empty() {
+        return Ok((
+            Header::new(&Row { cells: reading.columns.clone(), ..Row::default() })?,
+            "no header".into(),
         ));
     }
-    let above = index
-        .checked_sub(1)
-        .map(|index| &sample[index])
-        .filter(|(at, cells)| at + 1 == *line && cells.len() == 1);
-    if let Some((line, _)) = above.filter(|(_, cells)| {
-        width == 2 && !cells[0].trim().contains(' ') && names[1].starts_with(' ')
-    }) {
-        return Err(at_line(
-            *line,
-            "this may be a title, or the header of a single column; say which with --header-line and --delimiter",
-        ));
+    if sample.is_empty() {
+        return Err(JobError::Input("the file has no header and no rows".into()));
     }
-    let is_set_apart = sample.get(1).is_some_and(|(next, _)| *next > line + 1)
-        && sample.get(2).is_some_and(|(third, _)| *third == sample[1].0 + 1);
-    if width == 1 && (is_set_apart || names.iter().any(|name| name.split_whitespace().count() > 3))
-    {
-        return Err(at_line(
-            *line,
-            "this may be a title or the header; give the header's line with --header-line",
-        ));
+    let index = if reading.header_line.is_some() { 0 } else { header::find(sample)? };
+    let row = sample.drain(..=index).next_back().unwrap_or_default();
+    let title = if index > 0 { ", under a title that is left out" } else { "" };
+    Ok((Header::new(&row)?, format!("header on line {}{title}", row.line)))
+}
+
+/// How many cells a file's rows have.
+struct Lengths {
+    header: usize,
+    usual: usize,
+    /// Rows keep their blank cells at the end, so a short one has lost a cell somewhere.
+    are_padded: bool,
+}
+
+impl Lengths {
+    fn of(sample: &[Row], header: usize) -> Self {
+        let (usual, count) = commonest(sample.iter().map(|row| row.cells.len()));
+        let ends_blank = |row: &Row| {
+            row.cells.len() == usual && row.cells.last().is_some_and(|cell| is_blank(cell))
+        };
+        let are_padded = sample.iter().any(ends_blank) && 10 * count >= 8 * sample.len();
+        Self { header, usual: if 2 * count > sample.len() { usual } else { header }, are_padded }
     }
-    Ok(index)
+
+    fn check(&self, row: &Row, kinds: &Kinds) -> Result<()> {
+        let length = row.cells.len();
+        let is_long = length > self.header.max(self.usual);
+        let is_short =
+            length < self.header.min(self.usual) && (self.are_padded || kinds.fit(row).labels > 0);
+        if !is_long && !is_short {
+            return Ok(());
+        }
+        let (header, advice) = (
+            self.header,
+            "quote any value that holds the delimiter, or pass --ragged if the cells are in their columns",
+        );
+        Err(at_line(
+            row.line,
+            format!(
+                "it has {length} cells and the header has {header}, so some may be shifted; {advice}"
+            ),
+        ))
+    }
 }
 
 fn is_total(cells: &[String]) -> bool {
@@ -138,12 +191,18 @@ fn clean_name(name: &str) -> &str {
 }
 
 impl Header {
-    fn new(line: u64, cells: &[String]) -> Result<Self> {
+    fn new(row: &Row) -> Result<Self> {
+        let (line, cells) = (row.line, &row.cells);
         let is_rejects_file = cells.iter().any(|cell| clean_name(cell) == REASON);
-        let name = |cell: &String| {
-            if is_rejects_file { unescape(clean_name(cell)) } else { clean_name(cell) }.to_owned()
+        let name = |(index, cell): (usize, &String)| {
+            if is_rejects_file || row.quoted.contains(&index) {
+                unescape(clean_name(cell))
+            } else {
+                clean_name(cell)
+            }
+            .to_owned()
         };
-        let names: Vec<String> = cells.iter().map(name).collect();
+        let names: Vec<String> = cells.iter().enumerate().map(name).collect();
         let mut known = std::collections::HashSet::new();
         if let Some(name) = names.iter().find(|name| !name.is_empty() && !known.insert(*name)) {
             return Err(at_line(
@@ -158,7 +217,20 @@ impl Header {
         Ok(Self { names, is_rejects_file, is_spaced })
     }
 
-    fn name(&self, line: u64, row: Vec<String>) -> Result<Cells> {
+    /// Files that were joined together repeat their header.
+    fn is_repeated_by(&self, row: &Row) -> bool {
+        self.names.len() > 1
+            && row
+                .cells
+                .iter()
+                .map(|cell| clean_name(cell))
+                .eq(self.names.iter().map(String::as_str))
+    }
+
+    /// `apostrophes` counts the cells that look escaped and are not known to be.
+    fn name(&self, row: &Row, apostrophes: &mut u64) -> Result<Cells> {
+        let Row { line, cells: row, quoted } = row;
+        let line = *line;
         if row.len() == 1 && self.names.iter().filter(|name| !name.is_empty()).count() > 1 {
             return Err(at_line(
                 line,
@@ -177,7 +249,9 @@ impl Header {
                 ));
             };
             let text = if self.is_spaced { cell.strip_prefix(' ').unwrap_or(cell) } else { cell };
-            let text = if self.is_rejects_file { unescape(text) } else { text };
+            let is_ours = self.is_rejects_file || quoted.contains(&index);
+            *apostrophes += u64::from(!is_ours && unescape(text) != text);
+            let text = if is_ours { unescape(text) } else { text };
             if name != REASON {
                 cells.insert(
                     name.clone(),

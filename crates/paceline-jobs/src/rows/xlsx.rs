@@ -1,33 +1,43 @@
 //! One sheet of an Excel workbook. Its cells become the text that a CSV of it would hold.
 
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetVisible, Xlsx, XlsxError};
+use calamine::{DataRef, ExcelDateTime, Reader, SheetVisible, Xlsx};
 
 use super::table::{self, Row, is_blank};
 use super::{LARGEST_RECORD, Layout, Reading, Sink};
 use crate::JobError;
-use crate::error::{Result, at_line};
+use crate::error::{Result, at_line, in_file};
 
 const MOST_COLUMNS: u32 = 16_384;
 
-fn unreadable(cause: XlsxError) -> JobError {
+/// A workbook is a zip file. Real ones expand some 10 to 30 times, and none needs more than this.
+const MAX_EXPANSION: u64 = 100;
+/// A small workbook may expand to this whatever its ratio.
+const MIN_ALLOWANCE: u64 = 32 << 20;
+/// Sheets are read as a stream. The other parts, the shared strings above all, are held in memory.
+const MAX_HELD: u64 = 256 << 20;
+
+fn unreadable(cause: impl std::fmt::Display) -> JobError {
     JobError::Input(format!("the workbook cannot be read: {cause}"))
 }
 
 pub(super) fn read(path: &Path, reading: &Reading, sink: Sink) -> Result<Layout> {
+    check_size(path)?;
     let mut workbook: Xlsx<_> = calamine::open_workbook(path).map_err(unreadable)?;
     let sheet = choose_sheet(&mut workbook, reading.sheet.as_deref())?;
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(unreadable)?;
-    let mut texts = std::iter::from_fn(|| cells.next_cell().map_err(unreadable).transpose())
-        .map(|cell| {
-            cell.and_then(|cell| {
-                Ok((cell.get_position(), text(cell.get_value(), cell.get_position())?))
-            })
-        })
-        .filter(|cell| !cell.as_ref().is_ok_and(|(_, text)| is_blank(text)))
-        .fuse()
-        .peekable();
+    let mut texts = std::iter::from_fn(|| {
+        cells.next_cell_with_formula_metadata().map_err(unreadable).transpose()
+    })
+    .map(|cell| {
+        cell.and_then(|cell| Ok((cell.pos, text(&cell.value, cell.formula.is_some(), cell.pos)?)))
+    })
+    .filter(|cell| !cell.as_ref().is_ok_and(|(_, text)| is_blank(text)))
+    .fuse()
+    .peekable();
     let mut width = 2;
     let mut next_row = || -> Result<Option<Row>> {
         let Some(((row, column), first)) = texts.next().transpose()? else {
@@ -47,16 +57,41 @@ pub(super) fn read(path: &Path, reading: &Reading, sink: Sink) -> Result<Layout>
                 texts.next_if(|cell| cell.as_ref().is_ok_and(|((other, _), _)| *other == row));
             cell = same_row.transpose()?.map(|((_, column), text)| (column, text));
         }
-        Ok(Some((line, cells)))
+        Ok(Some(Row { line, cells, quoted: Vec::new() }))
     };
     let (columns, header) =
-        table::read(std::iter::from_fn(|| next_row().transpose()), reading, sink)?;
+        table::read(std::iter::from_fn(|| next_row().transpose()), reading, false, sink)?;
     Ok(Layout {
         description: format!("xlsx, sheet {sheet:?}, {header}"),
         columns,
         delimiter: b',',
         wants_mark: true,
     })
+}
+
+/// Measures what the file expands to, since the sizes that it states may be false.
+fn check_size(path: &Path) -> Result<()> {
+    let file = File::open(path).map_err(in_file(path))?;
+    let mut allowance =
+        MIN_ALLOWANCE.max(MAX_EXPANSION * file.metadata().map_err(in_file(path))?.len());
+    let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(unreadable)?;
+    for index in 0..archive.len() {
+        let part = archive.by_index(index).map_err(unreadable)?;
+        let name = String::from_utf8_lossy(part.name_raw()).to_lowercase();
+        let is_held = name.ends_with(".xml")
+            && !name.contains("/worksheets/")
+            && !name.contains("/pivotcache/");
+        let limit = if is_held { allowance.min(MAX_HELD) } else { allowance };
+        let size = io::copy(&mut part.take(limit + 1), &mut io::sink()).map_err(unreadable)?;
+        if size > limit {
+            return Err(JobError::Input(format!(
+                "the workbook expands to over {MAX_EXPANSION} times its size, or has over {} MiB of shared text; save it as CSV",
+                MAX_HELD >> 20
+            )));
+        }
+        allowance -= size;
+    }
+    Ok(())
 }
 
 /// The sheet named, or else the only visible one that holds anything.
@@ -87,10 +122,17 @@ fn choose_sheet<R: std::io::Read + std::io::Seek>(
     }
 }
 
-fn text(value: &DataRef, (row, column): (u32, u32)) -> Result<String> {
-    let problem =
-        |what: String| Err(at_line(u64::from(row) + 1, format!("column {} {what}", column + 1)));
+fn text(value: &DataRef, is_formula: bool, (row, column): (u32, u32)) -> Result<String> {
+    let problem = |what: String| {
+        Err(at_line(
+            u64::from(row) + 1,
+            format!("cell {}{} {what}", column_letters(column), row + 1),
+        ))
+    };
     Ok(match value {
+        DataRef::Empty if is_formula => {
+            return problem("holds a formula with no stored result; open the workbook in a spreadsheet and save it again".into());
+        }
         DataRef::Empty => String::new(),
         DataRef::Int(number) => number.to_string(),
         DataRef::Float(number) if number.abs() >= 1e15 => {
@@ -102,15 +144,20 @@ fn text(value: &DataRef, (row, column): (u32, u32)) -> Result<String> {
         // To the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3.
         DataRef::Float(number) => format!("{number:.14e}").parse().unwrap_or(*number).to_string(),
         DataRef::Bool(truth) => truth.to_string(),
-        DataRef::SharedString(text) => text.replace("\r\n", "\n"),
+        DataRef::SharedString(text) => (*text).into(),
         DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {
-            text.replace("\r\n", "\n")
+            text.clone()
         }
         DataRef::DateTime(time) => iso(time),
         DataRef::Error(error) => {
             return problem(format!("holds the error {error}; mend or clear it"));
         }
     })
+}
+
+fn column_letters(column: u32) -> String {
+    let before = (column / 26).checked_sub(1).map(column_letters).unwrap_or_default();
+    format!("{before}{}", char::from(b'A' + (column % 26) as u8))
 }
 
 fn iso(time: &ExcelDateTime) -> String {

@@ -162,6 +162,18 @@ impl Arrival {
     }
 }
 
+/// Version 1 knew an event by its body alone, where version 2 adds its id and type.
+pub(super) fn add_keys_with_ids(db: &Connection) -> rusqlite::Result<()> {
+    let mut events =
+        db.prepare("SELECT seq, received, id, type, body FROM events JOIN contents USING (seq)")?;
+    for event in events.query_map([], |row| row.try_into())? {
+        let (seq, received, id, kind, body): (i64, i64, String, Option<String>, Vec<u8>) = event?;
+        let key = Event::key_of(&id, kind.as_deref(), &body);
+        db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?)", params![key, seq, received])?;
+    }
+    Ok(())
+}
+
 fn listed_key(id: &str) -> Vec<u8> {
     format!("listed:{id}").into_bytes()
 }

@@ -7,14 +7,15 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
+use paceline_jobs::Schema;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use arrivals::{Arrival, Landing};
 pub use queue::{State, Stored};
 
-const FORMAT: i32 = 1;
-const SCHEMA: &str = "
+const SCHEMA: Schema = Schema { create: TABLES, migrations: &[arrivals::add_keys_with_ids] };
+const TABLES: &str = "
     CREATE TABLE events (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, type TEXT,
         is_listed INTEGER NOT NULL, received INTEGER NOT NULL, repeats INTEGER NOT NULL DEFAULT 0,
@@ -73,8 +74,7 @@ impl Inbox {
         let failed = |cause: &dyn std::fmt::Display| {
             InboxError(format!("the inbox cannot be opened: {cause}"))
         };
-        let connection =
-            paceline_jobs::open_database(path, FORMAT, SCHEMA).map_err(|it| failed(&it))?;
+        let connection = paceline_jobs::open_database(path, &SCHEMA).map_err(|it| failed(&it))?;
         let (tasks, queue) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || serve(connection, &queue))

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{Request, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
+use http::{HeaderValue, Method, Request, Response, header};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::{Client, ResponseFuture};
-use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::net::TcpStream;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower::Service;
 
+use super::dialer::{Dialer, Proxies};
+use super::reuse::EarlyCloses;
 use crate::{Body, BoxError, Error, Pacer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,105 +21,77 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
 
 /// A pool of HTTP/1.1 and HTTP/2 connections, to put under [`Pacer::call`] or a
-/// [`PaceLayer`](crate::PaceLayer). It trusts the system's roots, tunnels through the system's
+/// [`PaceLayer`](crate::PaceLayer). It trusts the system's roots, goes through the system's
 /// proxy to anything but loopback, and neither retries nor follows redirects.
-#[derive(Clone, Debug)]
-pub struct Connections(Client<Timed, Body>);
-
-/// Gives up on a connection, TLS included, in time to know that the request never left.
 #[derive(Clone)]
-struct Timed(Arc<(HttpsConnector<Dialer>, Duration)>);
+pub struct Connections(Arc<Pools>);
 
-#[derive(Clone)]
-struct Dialer {
-    tcp: HttpConnector,
-    proxies: Arc<Matcher>,
+struct Pools {
+    pooled: Client<Dialer, Body>,
+    /// Opens a connection for each request.
+    unpooled: Client<Dialer, Body>,
+    early_closes: Arc<EarlyCloses>,
+    proxies: Arc<Proxies>,
 }
 
-type Connecting<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
+/// The answer to a request that was given to [`Connections`].
+#[derive(Debug)]
+pub struct Sending(ResponseFuture);
 
 impl Connections {
     /// Connections that suit this pacer's timeout. Fails if the system has no TLS roots.
     pub fn new(pacer: &Pacer) -> Result<Self, Error> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider);
-        let tls = tls.map_err(|cause| Error::invalid(format!("TLS cannot be set up: {cause}")))?;
-        let dialer = Dialer { tcp, proxies: Arc::new(Matcher::from_system()) };
-        let connector = tls.https_or_http().enable_all_versions().wrap_connector(dialer);
-        let timeout = CONNECT_TIMEOUT.min(pacer.0.config.timeout.mul_f64(0.9));
+        // Connecting gives up first, in time to know that the request never left.
+        let timeout = CONNECT_TIMEOUT.min(pacer.0.config.timeout(&Method::GET).mul_f64(0.9));
+        let (early_closes, proxies) =
+            (Arc::<EarlyCloses>::default(), Arc::new(Proxies::from_system()));
+        let dialer = Dialer::new(timeout, proxies.clone(), early_closes.clone())?;
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
-        Ok(Self(client.build(Timed(Arc::new((connector, timeout))))))
+        let pooled = client.build(dialer.clone());
+        let unpooled = client.pool_max_idle_per_host(0).build(dialer);
+        Ok(Self(Arc::new(Pools { pooled, unpooled, early_closes, proxies })))
     }
 
     /// Sends one request, unpaced.
-    pub fn send(&self, request: Request<Body>) -> ResponseFuture {
-        self.0.request(request)
+    pub fn send(&self, mut request: Request<Body>) -> Sending {
+        let pools = &*self.0;
+        if let Some(credential) = pools.proxies.credential_for(request.uri()) {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, credential);
+        }
+        if request.method().is_safe() || pools.early_closes.allows_reuse(request.uri()) {
+            return Sending(pools.pooled.request(request));
+        }
+        // The side that closes first keeps the port busy for a minute, so the server is asked to.
+        request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        Sending(pools.unpooled.request(request))
+    }
+}
+
+impl Future for Sending {
+    type Output = Result<Response<Incoming>, BoxError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx).map_err(Into::into)
     }
 }
 
 impl Service<Request<Body>> for Connections {
-    type Response = http::Response<hyper::body::Incoming>;
-    type Error = hyper_util::client::legacy::Error;
-    type Future = ResponseFuture;
+    type Response = Response<Incoming>;
+    type Error = BoxError;
+    type Future = Sending;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Body>) -> ResponseFuture {
+    fn call(&mut self, request: Request<Body>) -> Sending {
         self.send(request)
     }
 }
 
-impl Service<Uri> for Timed {
-    type Response = <HttpsConnector<Dialer> as Service<Uri>>::Response;
-    type Error = BoxError;
-    type Future = Connecting<Self::Response>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let (connector, timeout) = &*self.0;
-        let connecting = tokio::time::timeout(*timeout, connector.clone().call(uri));
-        Box::pin(async { connecting.await.map_err(|_| "connecting timed out")? })
-    }
-}
-
-impl Service<Uri> for Dialer {
-    type Response = TokioIo<TcpStream>;
-    type Error = BoxError;
-    type Future = Connecting<Self::Response>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local =
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        let (proxy, mut tcp) =
-            (self.proxies.intercept(&uri).filter(|_| !is_local), self.tcp.clone());
-        Box::pin(async move {
-            let Some(proxy) = proxy else {
-                return Ok(tcp.call(uri).await?);
-            };
-            if proxy.uri().scheme_str() != Some("http") {
-                return Err("the system's proxy must be an http:// one".into());
-            }
-            let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-            let mut tunnel =
-                proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
-            // The tunnel would take a missing port for 443, whatever the scheme.
-            let port = crate::target::Target::of_uri(&uri).port;
-            let destination = format!("{}:{port}", uri.host().unwrap_or_default());
-            Ok(tunnel.call(destination.parse()?).await?)
-        })
+impl std::fmt::Debug for Connections {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Connections").finish_non_exhaustive()
     }
 }

@@ -1,9 +1,11 @@
 //! The ready client.
 
 mod connections;
+mod dialer;
 mod redirect;
 mod request;
 mod response;
+mod reuse;
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use http_body::Body as _;
 
 use crate::driver::{Failure, Transport};
 use crate::{Body, Error, Pacer};
-pub use connections::Connections;
+pub use connections::{Connections, Sending};
 pub use request::Request;
 pub use response::Response;
 
@@ -73,6 +75,12 @@ impl Transport for Wire<'_> {
         const AGENT: HeaderValue =
             HeaderValue::from_static(concat!("paceline/", env!("CARGO_PKG_VERSION")));
         headers.entry(header::USER_AGENT).or_insert(AGENT);
+        // A range of a compressed body could not be decoded.
+        if !headers.contains_key(header::RANGE) {
+            headers
+                .entry(header::ACCEPT_ENCODING)
+                .or_insert(const { HeaderValue::from_static("gzip, br") });
+        }
         // Some servers answer 411 to a write that does not state its length.
         if body.is_end_stream()
             && matches!(*self.method, Method::POST | Method::PUT | Method::PATCH)
@@ -82,10 +90,6 @@ impl Transport for Wire<'_> {
         let mut request = http::Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (self.method.clone(), self.uri.clone(), headers);
-        let failure = |error: hyper_util::client::legacy::Error| Failure {
-            never_left: error.is_connect(),
-            cause: error.into(),
-        };
-        self.connections.send(request).await.map_err(failure)
+        self.connections.send(request).await.map_err(Failure::of)
     }
 }

@@ -49,7 +49,7 @@ impl Draft {
                 secrets.mask(&text) != text
                     || value.is_sensitive()
                     || name == header::HOST
-                    || Secrets::is_secret_name(name.as_str())
+                    || Secrets::is_secret_header(name.as_str(), value.as_bytes())
             };
             let kept = self.headers.iter().filter(|(name, value)| !is_bound(name, value));
             self.headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();

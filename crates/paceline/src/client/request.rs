@@ -4,6 +4,7 @@ use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use paceline_core::judge::{Judge, Judgement};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -29,6 +30,7 @@ pub(super) struct Draft {
     pub(super) headers: HeaderMap,
     pub(super) body: Body,
     pub(super) options: Options,
+    judge: Option<Judge>,
 }
 
 impl Request {
@@ -39,6 +41,7 @@ impl Request {
             url,
             body: Body::default(),
             options: Options::default(),
+            judge: None,
         });
         Self { client, draft }
     }
@@ -101,6 +104,29 @@ impl Request {
         })
     }
 
+    /// Looks into a successful answer too. An error inside it is then treated like any other,
+    /// and [`Response::judgement`] says what the answer shows.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), paceline::BoxError> {
+    /// # use paceline_sandbox::{Api, Config, Sandbox};
+    /// # let sandbox = Sandbox::start("127.0.0.1:0".parse()?, Config::new(Api::Norbelys)).await?;
+    /// # let api = sandbox.url();
+    /// # let client = paceline::Client::with_pacer(paceline::Pacer::builder().bearer(&api, "ak_test").build()?)?;
+    /// use paceline::judge::{Judge, Judgement};
+    ///
+    /// let person = serde_json::json!({"email": "ada@example.com"});
+    /// let response = client.post(format!("{api}/v1/people")).json(&person).judge(Judge::new()).send().await?;
+    /// assert!(matches!(response.judgement(), Some(Judgement::Done(Some(_id)))));
+    /// # Ok(()) }
+    /// ```
+    pub fn judge(self, judge: Judge) -> Self {
+        self.with(|draft| {
+            draft.judge = Some(judge);
+            Ok(())
+        })
+    }
+
     /// Sends the request when its quota allows, and reads the whole response, up to 64 MiB.
     /// Dropping the future gives up its place in the queue.
     pub async fn send(self) -> Result<Response, Error> {
@@ -120,6 +146,7 @@ impl Request {
                 options: &draft.options,
                 reading: Reading::Whole(LARGEST_RESPONSE),
                 strict: true,
+                judge: draft.judge.as_ref(),
             };
             let uri = url[..url::Position::AfterQuery].parse();
             let uri =
@@ -127,19 +154,30 @@ impl Request {
             let (response, report) = drive(pacer, call, Wire { connections, method, uri }).await?;
             attempts += report.attempts;
             let (head, body) = response.into_parts();
-            if draft.follow(&head, hops, pacer.secrets())? {
+            // Following a redirect to a sign-in page would only fetch that page.
+            let is_diverted = draft.method.is_safe()
+                && matches!(report.judgement.as_deref(), Some(Judgement::Unknown(_)));
+            if !is_diverted && draft.follow(&head, hops, pacer.secrets())? {
                 hops += 1;
                 continue;
             }
             if !body.is_whole() {
-                let is_write = !draft.method.is_idempotent();
+                let is_write = !pacer
+                    .profile(draft.url.host_str().unwrap_or_default())
+                    .is_idempotent(&draft.method);
                 let kind = if is_write { ErrorKind::UnknownOutcome } else { ErrorKind::Transport };
                 return Err(Error::new(
                     kind,
                     format!("the answer, HTTP {}, is over 64 MiB", head.status.as_u16()),
                 ));
             }
-            return Ok(Response { head, body: body.start, url: draft.url, attempts });
+            return Ok(Response {
+                head,
+                body: body.start,
+                url: draft.url,
+                attempts,
+                judgement: report.judgement,
+            });
         }
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
+use paceline_core::judge::Judgement;
 use url::Url;
 
 /// A successful response, read to its end.
@@ -14,6 +15,7 @@ pub struct Response {
     pub(super) body: Bytes,
     pub(super) url: Url,
     pub(super) attempts: usize,
+    pub(super) judgement: Option<Box<Judgement>>,
 }
 
 impl Response {
@@ -27,7 +29,7 @@ impl Response {
         &self.head.headers
     }
 
-    /// The body.
+    /// The body, with any compression undone.
     pub fn bytes(&self) -> &Bytes {
         &self.body
     }
@@ -40,6 +42,11 @@ impl Response {
     /// The body as JSON.
     pub fn json<'a, T: serde::Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_slice(&self.body)
+    }
+
+    /// What it shows about the work, if the request had a [judge](crate::Request::judge).
+    pub fn judgement(&self) -> Option<&Judgement> {
+        self.judgement.as_deref()
     }
 
     /// Where it came from, after any redirects.

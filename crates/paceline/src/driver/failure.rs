@@ -9,15 +9,16 @@ use paceline_core::{MAX_SIGNAL_BODY, Signal};
 use super::Run;
 use crate::Reason;
 use crate::queue::Denial;
+use crate::redact::Secrecy;
 use crate::{ApiError, Error, ErrorKind, Secrets, Verdict};
 
 impl Run<'_> {
     pub(super) fn secrets(&self) -> Secrets {
         let mut secrets = self.config.secrets.clone();
-        secrets.add_headers(&self.call.headers);
-        secrets.add_target(&self.call.target, &self.gate.profile);
+        secrets.add_headers_under(&self.call.headers, &self.profile);
+        secrets.add_target(&self.call.target, &self.profile);
         secrets.add_likely_tokens(self.call.target.path);
-        self.tokens.iter().for_each(|token| secrets.add_header(token));
+        self.tokens.iter().for_each(|token| secrets.add_header(token, Secrecy::Certain));
         secrets
     }
 
@@ -41,8 +42,11 @@ impl Run<'_> {
         }
         // Read again from the masked copy, since a message is cut to length as it is read.
         let mut signal = signal.clone();
-        let (now, profile) = (SystemTime::now(), &self.gate.profile);
-        signal.error = Signal::read(copy.status(), copy.headers(), copy.body(), now, profile).error;
+        if secrets.mask(&text) != text {
+            let (status, now) = (signal.effective_status, SystemTime::now());
+            signal.error =
+                Signal::read(status, copy.headers(), copy.body(), now, &self.profile).error;
+        }
         self.last = Some(Box::new((copy, signal)));
     }
 
@@ -79,6 +83,8 @@ impl Run<'_> {
         error.0.is_repeatable = self.attempts.may_send(self.gate.now());
         if let Some((response, signal)) = self.last.take().map(|last| *last) {
             error.0.is_repeatable &= !signal.key_released;
+            error.0.is_transient = signal.retry;
+            error.0.effective_status = Some(signal.effective_status);
             error.0.api = self.masked_api(signal.error);
             error.0.response = Some(response);
         }

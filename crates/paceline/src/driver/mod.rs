@@ -3,6 +3,7 @@
 
 mod failure;
 mod notes;
+mod transport;
 
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
@@ -11,16 +12,24 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
-use paceline_core::{Attempts, Next, Outcome, Repeat, Route, Signal};
+use paceline_core::judge::{Exchange, Judge, Judgement};
+use paceline_core::{Attempts, Idempotency, Next, Outcome, Profile, Route, Signal};
 
 use crate::builder::{Config, FOREVER};
+use crate::coding::decode_start;
 use crate::credentials::Source;
 use crate::queue::{Gate, Permit, Want};
-use crate::response::{Reading, decoded, silence};
+use crate::response::{Flaw, Reading};
 use crate::target::Target;
 use crate::{
     Attempt, Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody, Verdict,
 };
+
+pub(crate) use transport::{Failure, Reach, Transport, unless_silent};
+
+/// How often one attempt is handed to a new connection after HTTP/2 has turned it away. A server
+/// that does so more often is failing, and gets the usual backoff.
+const MAX_UNPROCESSED: u32 = 3;
 
 /// A request, apart from whatever sends it.
 pub(crate) struct Call<'a> {
@@ -32,38 +41,8 @@ pub(crate) struct Call<'a> {
     pub(crate) reading: Reading,
     /// Whether a final response that is not a success becomes an [`Error`].
     pub(crate) strict: bool,
-}
-
-/// Sends one attempt.
-pub(crate) trait Transport: Send {
-    type Body: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send;
-
-    fn send(
-        &mut self,
-        headers: HeaderMap,
-        body: Body,
-    ) -> impl Future<Output = Result<Response<Self::Body>, Failure>> + Send;
-}
-
-/// An attempt that brought no whole response.
-pub(crate) struct Failure {
-    pub(crate) cause: BoxError,
-    /// The server cannot have seen it.
-    pub(crate) never_left: bool,
-}
-
-impl Failure {
-    /// Works out from an error's causes whether a connection was ever made.
-    pub(crate) fn of(cause: BoxError) -> Self {
-        let outer: &(dyn std::error::Error + 'static) = &*cause;
-        let never_left = std::iter::successors(Some(outer), |error| error.source()).any(|error| {
-            let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
-            // hyper's client is known by its message, so that the driver need not depend on it.
-            kind == Some(std::io::ErrorKind::ConnectionRefused)
-                || error.to_string() == "client error (Connect)"
-        });
-        Self { cause, never_left }
-    }
+    /// Looks into each whole answer for a failure that its status hides.
+    pub(crate) judge: Option<&'a Judge>,
 }
 
 /// One call, from its first attempt to its last.
@@ -71,11 +50,15 @@ struct Run<'a> {
     call: Call<'a>,
     config: &'a Config,
     gate: Arc<Gate>,
+    /// The host's own, although a named quota may serve several hosts.
+    profile: Profile,
     started: Duration,
     deadline: Option<Duration>,
     want: Want,
     attempts: Attempts,
     history: Vec<Attempt>,
+    /// How often HTTP/2 has said that the request was not processed.
+    unprocessed: u32,
     /// The last response that was not a success, and what it meant.
     last: Option<Box<(Response<Bytes>, Signal)>>,
     /// Tokens that a provider gave, to be masked.
@@ -129,10 +112,14 @@ impl<'a> Run<'a> {
     fn new(pacer: &'a Pacer, mut call: Call<'a>) -> Self {
         let config = &pacer.0.config;
         let gate = pacer.gate(&call.target, &call.headers);
-        if matches!(*call.method, Method::POST | Method::PATCH) && !config.observes() {
-            call.headers.entry(gate.profile.key_header()).or_insert_with(new_key);
+        let profile = match config.quota {
+            Some(_) => pacer.profile(call.target.host),
+            None => gate.profile.clone(),
+        };
+        if !profile.is_idempotent(call.method) && !call.options.is_read && !config.observes() {
+            call.headers.entry(profile.key_header()).or_insert_with(new_key);
         }
-        let promise = config.key_promise(&gate.profile, call.method, call.options.idempotent);
+        let promise = config.key_promise(&profile, call.method, call.options.idempotent);
         let started = gate.now();
         let from_now = |time: Duration| started + time.min(FOREVER);
         let deadline = call.options.deadline.or(config.deadline).map(from_now);
@@ -147,8 +134,11 @@ impl<'a> Run<'a> {
             deadline: last_departure,
         };
         let seed = want.place ^ u64::from(started.subsec_nanos()) << 32;
-        let mut attempts =
-            Attempts::new(Repeat::of(call.method, promise), config.settings.preset, seed);
+        let idempotency = match call.options.is_read {
+            true => Idempotency::Safe,
+            false => Idempotency::of(call.method, &profile, promise),
+        };
+        let mut attempts = Attempts::new(idempotency, config.settings.preset, seed);
         if let Some(retries) = config.retries {
             attempts = attempts.with_retries(retries);
         }
@@ -156,11 +146,13 @@ impl<'a> Run<'a> {
             call,
             config,
             gate,
+            profile,
             started,
             deadline,
             want,
             attempts,
             history: Vec::new(),
+            unprocessed: 0,
             last: None,
             tokens: Vec::new(),
             rejected: None,
@@ -202,7 +194,7 @@ impl<'a> Run<'a> {
         let result = within(deadline, pin!(self.exchange(transport, headers))).await;
         let Some(result) = result else {
             self.attempts.after(sent, Outcome::Abandoned, false);
-            self.record(sent, None, Some("the deadline passed".into()));
+            self.record_failure(sent, "the deadline passed".into(), true);
             return Err(self.error(ErrorKind::Deadline, "while waiting for the answer"));
         };
         Ok(match result {
@@ -239,40 +231,66 @@ impl<'a> Run<'a> {
         transport: &mut T,
         headers: HeaderMap,
     ) -> Result<Response<ResponseBody<T::Body>>, Failure> {
-        let lost = |cause| Failure { cause, never_left: false };
-        let timeout = self.config.timeout;
+        let timeout = self.config.timeout(self.call.method);
         let mut uploaded = self.call.body.progress();
-        let (head, body) = {
+        let (mut head, body) = {
             let mut sending = pin!(transport.send(headers, self.call.body.next_attempt()));
             loop {
-                match tokio::time::timeout(timeout, &mut sending).await {
+                match unless_silent(timeout, &mut sending).await {
                     Ok(response) => break response?.into_parts(),
                     // An upload that is moving is not a silence.
                     Err(_) if self.call.body.progress() > uploaded => {
                         uploaded = self.call.body.progress()
                     }
-                    Err(_) => return Err(lost(silence(timeout))),
+                    Err(silence) => return Err(Failure::lost(silence.into())),
                 }
             }
         };
-        let read = ResponseBody::read(
-            (head.status, &head.headers),
-            Box::pin(body),
-            self.call.reading,
-            timeout,
-        );
-        let body = match read.await {
-            Ok(body) => body,
+        let reading = self.call.reading;
+        let read =
+            ResponseBody::read((head.status, &head.headers), Box::pin(body), reading, timeout)
+                .await;
+        let read = read.and_then(|mut body| match reading {
+            Reading::Whole(max) => body.decompress(&mut head.headers, max).map(|()| body),
+            Reading::Enough => Ok(body),
+        });
+        match read {
+            Ok(body) => Ok(Response::from_parts(head, body)),
             // The status has said what happened to an error or a write, whatever became of the body.
             Err(_) if head.status.as_u16() >= 400 || self.is_settled_write(head.status) => {
-                let mut head = head;
                 head.headers.remove(header::CONTENT_LENGTH);
                 head.headers.remove(header::CONTENT_ENCODING);
-                return Ok(Response::from_parts(head, ResponseBody::empty()));
+                Ok(Response::from_parts(head, ResponseBody::broken_off()))
             }
-            Err(cause) => return Err(lost(cause)),
+            Err(cause) => Err(Failure::lost(cause)),
+        }
+    }
+
+    /// What a response means, and what the call's judge makes of it.
+    fn interpret<B>(
+        &self,
+        response: &Response<ResponseBody<B>>,
+        plain: &[u8],
+    ) -> (Signal, Option<Judgement>)
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+    {
+        let (status, headers, now) = (response.status(), response.headers(), SystemTime::now());
+        let (mut signal, judgement) = match self.call.judge.filter(|_| response.body().is_whole()) {
+            None => (Signal::read(status, headers, plain, now, &self.profile), None),
+            Some(judge) => {
+                let (method, request) = (self.call.method, self.call.body.likeness().1);
+                let mut exchange =
+                    Exchange::new(method, self.call.target.path, request, status, headers, plain);
+                exchange.is_cut_short = response.body().flaw == Some(Flaw::BrokeOff);
+                let (signal, judgement) = judge.read(&exchange, now, &self.profile);
+                (signal, Some(judgement))
+            }
         };
-        Ok(Response::from_parts(head, body))
+        if self.call.options.is_guess && signal.may_have_run {
+            signal.retry = false;
+        }
+        (signal, judgement)
     }
 
     /// A 200 can still hold a refusal, but a 201 or 202 cannot.
@@ -289,21 +307,31 @@ impl<'a> Run<'a> {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
     {
         let (status, sent) = (response.status(), permit.granted);
-        let plain = decoded(response.headers(), &response.body().start);
-        let signal =
-            Signal::read(status, response.headers(), &plain, SystemTime::now(), &self.gate.profile);
+        let plain = decode_start(response.headers(), &response.body().start);
+        let (signal, judgement) = self.interpret(&response, &plain);
         let outcome = Outcome::Answered(&signal);
         let aftermath = permit.report(outcome, !response.body().is_whole());
         self.note_answer(&signal, (status, response.headers(), &plain));
         if signal.verdict == Verdict::Accepted {
             response.body_mut().slot = aftermath.slot;
-            return Ok(Step::Done(response, self.report(signal, self.history.len() + 1, false)));
+            let report = self.report(signal, self.history.len() + 1, false);
+            return Ok(Step::Done(
+                response,
+                Report { judgement: judgement.map(Box::new), ..report },
+            ));
         }
 
-        self.record(sent, Some(status), None);
+        let started = sent.saturating_sub(self.started);
+        self.history.push(Attempt {
+            started,
+            status: Some(status),
+            failure: None,
+            timed_out: false,
+        });
         let next = self.attempts.after(sent, outcome, aftermath.in_outage);
         self.remember(&response, &plain, &signal);
-        let refresh = status == StatusCode::UNAUTHORIZED && self.rejected.is_none();
+        let refresh =
+            signal.effective_status == StatusCode::UNAUTHORIZED && self.rejected.is_none();
         let wait = match next {
             Next::Again(wait) => Some(wait),
             Next::Finish if refresh && !self.tokens.is_empty() => {
@@ -331,12 +359,23 @@ impl<'a> Run<'a> {
 
     fn on_failure(&mut self, permit: Permit, failure: Failure) -> Result<Duration, Error> {
         let sent = permit.granted;
-        let outcome = if failure.never_left { Outcome::Unreachable } else { Outcome::Lost };
+        if failure.reach == Reach::Unprocessed
+            && self.unprocessed < MAX_UNPROCESSED
+            && self.call.body.spent().is_none()
+        {
+            // The server only wants another connection. It has not counted the request either.
+            self.unprocessed += 1;
+            self.departure = None;
+            permit.report(Outcome::Unused, false);
+            return Ok(Duration::ZERO);
+        }
+        let outcome =
+            if failure.reach == Reach::Unknown { Outcome::Lost } else { Outcome::Unreachable };
         let aftermath = permit.report(outcome, false);
         self.note_silence();
         let cause = self.secrets().mask(&crate::error::describe(&*failure.cause)).into_owned();
+        self.record_failure(sent, cause.clone(), failure.is_timeout());
         drop(failure);
-        self.record(sent, None, Some(cause.clone()));
         let Next::Again(wait) = self.attempts.after(sent, outcome, aftermath.in_outage) else {
             return Err(self.error(ErrorKind::Transport, &cause));
         };
@@ -369,9 +408,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn record(&mut self, sent: Duration, status: Option<StatusCode>, failure: Option<String>) {
+    fn record_failure(&mut self, sent: Duration, cause: String, timed_out: bool) {
         let started = sent.saturating_sub(self.started);
-        self.history.push(Attempt { started, status, failure });
+        self.history.push(Attempt { started, status: None, failure: Some(cause), timed_out });
     }
 
     fn report(&self, signal: Signal, attempts: usize, outcome_unknown: bool) -> Report {
@@ -380,6 +419,7 @@ impl<'a> Run<'a> {
             api: self.masked_api(signal.error),
             attempts,
             outcome_unknown,
+            judgement: None,
         }
     }
 }

@@ -19,7 +19,7 @@ impl Run<'_> {
     pub(super) fn note_departure(&mut self, granted: Duration) {
         let Some(recorder) = &self.config.recorder else { return };
         let observed = recorder.is_observer().then(|| {
-            let key = self.call.headers.get(self.gate.profile.key_header());
+            let key = self.call.headers.get(self.profile.key_header());
             let request = (self.gate.id.as_str(), self.call.method, &self.call.target);
             let (body, key) = (self.call.body.likeness(), key.map(|key| key.as_bytes()));
             Box::new(recorder.book().habits.on_send(request, body, key))

@@ -1,5 +1,6 @@
 //! Checks that a webhook comes from its vendor, and says which event it is.
 
+mod challenge;
 mod identity;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use serde_json::Value;
 use sha2::Sha256;
 
 use crate::{Error, Profile};
+pub use challenge::ChallengeAnswer;
 pub use identity::{Event, Key};
 
 /// No vendor signs with more secrets at once than this.
@@ -54,6 +56,8 @@ pub enum Rejection {
     Missing(String),
     /// No signature matches any secret.
     WrongSignature,
+    /// A challenge does not show the token that the user gave the vendor.
+    WrongToken,
     /// It is signed, but its timestamp is this old, which the scheme does not allow.
     TooOld(Duration),
     /// It is signed, but its timestamp is this far ahead.
@@ -61,7 +65,7 @@ pub enum Rejection {
 }
 
 impl Verifier {
-    /// For the scheme in a profile: `standard`, `novavms`, `github`, `stripe`, or your own. A
+    /// For the scheme in a profile: a built-in one such as `standard` or `github`, or your own. A
     /// signature made with any of the secrets is accepted.
     pub fn new(
         profile: &Profile,
@@ -139,9 +143,9 @@ impl Verifier {
             return Err(Rejection::WrongSignature);
         }
 
-        let json = identity::fields(scheme, body);
+        let json = identity::fields(body);
         let in_body =
-            scheme.timestamp_field.as_ref().and_then(|path| time_of(identity::at(&json, path)?));
+            scheme.timestamp_field.as_ref().and_then(|path| time_of(&identity::at(json, path)?));
         let in_header =
             stamp.map(|text| time_of(&text.into()).ok_or(Rejection::Missing("timestamp".into())));
         if let Some((signed, tolerance)) = in_header.transpose()?.or(in_body).zip(scheme.tolerance)
@@ -155,7 +159,7 @@ impl Verifier {
             }
         }
         let kind = scheme.type_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
-        Ok(Event::of(scheme, (id, kind), &json, body))
+        Ok(Event::of(scheme, (id, kind), json, body))
     }
 
     /// The scheme that it verifies.
@@ -207,6 +211,9 @@ impl fmt::Display for Rejection {
             Self::WrongSignature => f.write_str(
                 "wrong signature: the body was altered, or the secret is not the sender's",
             ),
+            Self::WrongToken => {
+                f.write_str("a challenge's verify token is not this receiver's, or it has none")
+            }
             Self::TooOld(age) => {
                 write!(f, "timestamp too old: it was signed {} s ago", age.as_secs())
             }

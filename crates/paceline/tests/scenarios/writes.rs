@@ -30,7 +30,8 @@ async fn a_refused_or_keyed_write_goes_again_with_the_same_key_and_bytes() {
     let keyed = || Options::new().idempotent();
     for (first, options) in [
         (reply(429), Options::new()),
-        (reply(503), Options::new()),
+        (reply(503).header("retry-after", 1), Options::new()),
+        (reply(500).header("x-should-retry", true), Options::new()),
         (cut(), keyed()),
         (reply(500), keyed()),
     ] {

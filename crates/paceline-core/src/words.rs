@@ -1,0 +1,198 @@
+//! Names and messages as lists of words, so that `insertErrors`, `INSERT_ERRORS` and
+//! `insert-errors` are all known by the word "errors".
+
+use std::sync::OnceLock;
+
+/// Longer text is cut here. No name or error message needs more to be understood.
+const MAX_TEXT: usize = 600;
+/// The most words in one phrase of a [`Vocabulary`].
+const MAX_PHRASE: usize = 4;
+
+/// Words that APIs run together with no capital between them, as in `errcode` and `apikey`.
+static JOINABLE: Vocabulary = Vocabulary::new(
+    "access api auth code count cursor desc err error errors has id index is job key last limit \
+     limited link max message more msg next no num number page pages per rate records result \
+     results ret secret session size start status success task token total url",
+);
+
+/// Words that make a number something other than a count of records: a time, an id, an amount.
+pub static NOT_A_COUNT: Vocabulary = Vocabulary::new(
+    "id uid uuid code status version revision rev seq sequence at time timestamp ts date year month \
+     day ms millis milliseconds sec secs seconds micros us ns minutes took duration elapsed latency \
+     qtime ttl expires expiry timeout age bytes percent percentage progress pct ratio rate quota \
+     credits credit cost balance price amount sum value revenue avg average mean score limit max \
+     maximum min reset backoff port priority attempt attempts shard shards partition worker node \
+     build generation tokens epoch",
+);
+
+/// A fixed set of words and phrases. A phrase is written with underscores: `too_many`.
+#[derive(Debug)]
+pub struct Vocabulary {
+    text: &'static str,
+    sorted: OnceLock<Vec<&'static str>>,
+}
+
+impl Vocabulary {
+    /// From entries in lower case, separated by spaces.
+    pub const fn new(text: &'static str) -> Self {
+        Self { text, sorted: OnceLock::new() }
+    }
+
+    /// Whether this is one of the entries.
+    pub fn contains(&self, entry: &str) -> bool {
+        let sorted = self.sorted.get_or_init(|| {
+            let mut entries: Vec<_> = self.text.split_whitespace().collect();
+            entries.sort_unstable();
+            entries
+        });
+        sorted.binary_search(&entry).is_ok()
+    }
+}
+
+/// The words of a name or a message, in lower case.
+///
+/// ```
+/// use paceline_core::words::Words;
+///
+/// assert_eq!(Words::of("HTTPStatusCode").as_str(), "http_status_code");
+/// assert_eq!(Words::of("errcode").last(), "code");
+/// assert!(!Words::of("X-PagerDuty-Token").has("page"));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Words(String);
+
+impl Words {
+    /// Splits at punctuation, at capitals, and between letters and digits.
+    pub fn of(text: &str) -> Self {
+        let text = &text[..text.floor_char_boundary(MAX_TEXT)];
+        let mut words = Self(String::with_capacity(text.len() + 4));
+        for run in text.split(|c: char| !c.is_alphanumeric()) {
+            let bytes = run.as_bytes();
+            let mut start = 0;
+            for at in (1..bytes.len()).filter(|at| starts_word(bytes, *at)) {
+                words.push(&run[start..at]);
+                start = at;
+            }
+            words.push(&run[start..]);
+        }
+        words
+    }
+
+    fn push(&mut self, word: &str) {
+        if word.is_empty() {
+            return;
+        }
+        if !self.0.is_empty() {
+            self.0.push('_');
+        }
+        let start = self.0.len();
+        self.0.push_str(word);
+        self.0[start..].make_ascii_lowercase();
+        if let Some(parts) = split_joined(&self.0[start..]) {
+            self.0.replace_range(start.., &parts);
+        }
+    }
+
+    /// The words joined by underscores.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Each word in turn.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &str> + Clone {
+        self.0.split('_').filter(|word| !word.is_empty())
+    }
+
+    /// How many words there are.
+    pub fn count(&self) -> usize {
+        self.iter().count()
+    }
+
+    /// The first word, or nothing.
+    pub fn first(&self) -> &str {
+        self.iter().next().unwrap_or_default()
+    }
+
+    /// The last word, or nothing. In an English name it says what kind of thing is named.
+    pub fn last(&self) -> &str {
+        self.iter().next_back().unwrap_or_default()
+    }
+
+    /// Whether this word is among them.
+    pub fn has(&self, word: &str) -> bool {
+        self.iter().any(|own| own == word)
+    }
+
+    /// Whether any word or phrase of the vocabulary is among them.
+    pub fn mention(&self, vocabulary: &Vocabulary) -> bool {
+        let starts = [0].into_iter().chain(self.0.match_indices('_').map(|(at, _)| at + 1));
+        starts.map(|start| &self.0[start..]).any(|rest| {
+            let ends = rest.match_indices('_').map(|(at, _)| at).chain([rest.len()]);
+            ends.take(MAX_PHRASE).any(|end| vocabulary.contains(&rest[..end]))
+        })
+    }
+
+    /// Whether there are words, and the vocabulary has every one.
+    pub fn are_all_in(&self, vocabulary: &Vocabulary) -> bool {
+        !self.0.is_empty() && self.iter().all(|word| vocabulary.contains(word))
+    }
+
+    /// Whether the last word is in the vocabulary.
+    pub fn end_in(&self, vocabulary: &Vocabulary) -> bool {
+        vocabulary.contains(self.last())
+    }
+}
+
+fn starts_word(bytes: &[u8], at: usize) -> bool {
+    let (before, here) = (bytes[at - 1], bytes[at]);
+    if !before.is_ascii() || !here.is_ascii() {
+        return false;
+    }
+    // The S of "HTTPStatus" starts a word, but the D of "IDs" does not.
+    let rest = &bytes[at + 1..];
+    let ends_acronym = rest.first().is_some_and(u8::is_ascii_lowercase) && rest != b"s";
+    let is_capital = here.is_ascii_uppercase() && (before.is_ascii_lowercase() || ends_acronym);
+    is_capital || before.is_ascii_digit() != here.is_ascii_digit()
+}
+
+/// `nextpagetoken` as `next_page_token`, if the whole of it is made of joinable words.
+fn split_joined(word: &str) -> Option<String> {
+    if !(5..=24).contains(&word.len()) || !word.is_ascii() {
+        return None;
+    }
+    (2..word.len() - 1).filter(|at| JOINABLE.contains(&word[..*at])).find_map(|at| {
+        let (head, tail) = word.split_at(at);
+        let tail = if JOINABLE.contains(tail) { tail.to_owned() } else { split_joined(tail)? };
+        Some(format!("{head}_{tail}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_name_gives_its_words() {
+        for (name, words) in [
+            ("insertErrors", "insert_errors"),
+            ("IsSuccess", "is_success"),
+            ("ERROR_CODE", "error_code"),
+            ("@odata.nextLink", "odata_next_link"),
+            ("nextpagetoken", "next_page_token"),
+            ("recordIDs", "record_ids"),
+            ("address1", "address_1"),
+            ("Größe", "größe"),
+            ("keyboard", "keyboard"),
+        ] {
+            assert_eq!(Words::of(name).as_str(), words);
+        }
+    }
+
+    #[test]
+    fn a_phrase_matches_whole_words_in_order() {
+        static PHRASES: Vocabulary = Vocabulary::new("too_many page");
+        assert!(Words::of("Far too many calls.").mention(&PHRASES));
+        assert!(!Words::of("many, too").mention(&PHRASES));
+        assert!(!Words::of("PagerDuty").mention(&PHRASES));
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads a paginated list, whichever way it is paged, and calls it complete only on evidence.
+//!
+//! Nothing here does I/O. A [`Reader`] asks a [`Fetch`] for each page; `paceline::Pager` supplies
+//! one that sends paced HTTP requests.
+
+mod advance;
+mod candidates;
+mod clues;
+mod discover;
+mod doubts;
+mod error;
+mod fetch;
+mod overlap;
+mod page;
+mod records;
+mod request;
+mod style;
+mod trial;
+mod types;
+mod view;
+
+use url::Url;
+
+pub use error::{Doubt, PageError};
+pub use fetch::{Answer, Fetch, FetchError, PageRequest};
+use overlap::Recent;
+use request::Requests;
+pub use style::Style;
+pub use types::{End, Page, Paging, Plan, Position};
+
+/// Reads a list page by page.
+pub struct Reader<F> {
+    fetch: F,
+    requests: Requests,
+    paging: Paging,
+    position: Position,
+    recent: Recent,
+    /// A page that was fetched to check a guess.
+    ahead: Option<Page>,
+    /// Why the first page may not be the only one, if no way on from it was found.
+    doubt: Option<Doubt>,
+    /// How many pages in a row have brought no record with a new id.
+    idle_pages: u32,
+}
+
+impl<F: Fetch> Reader<F> {
+    /// A reader at the start of the list at `url`.
+    pub fn new(fetch: F, url: Url, paging: Paging) -> Self {
+        let secrets = url.query_pairs().map(|(name, _)| name).filter(|name| fetch.is_secret(name));
+        let secrets = secrets.map(Into::into).collect();
+        Self {
+            requests: Requests::new(url, &paging, secrets),
+            fetch,
+            paging,
+            position: Position::default(),
+            recent: Recent::default(),
+            ahead: None,
+            doubt: None,
+            idle_pages: 0,
+        }
+    }
+
+    /// Carries on from a saved place.
+    pub fn seek(&mut self, position: Position) {
+        self.recent = Recent::from_tail(&position.tail);
+        (self.position, self.ahead, self.doubt, self.idle_pages) = (position, None, None, 0);
+    }
+
+    /// The place after the last page that was read.
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// The next page, or `None` once [`Position::end`] has said why there is none.
+    pub async fn next_page(&mut self) -> Result<Option<Page>, PageError<F::Error>> {
+        let page = match (self.ahead.take(), &self.position.plan) {
+            (Some(page), _) => page,
+            _ if self.position.end.is_some() => return Ok(None),
+            (None, None) => self.discover().await?,
+            (None, Some(_)) => self.advance().await?,
+        };
+        let is_idle = page.records.is_empty() || self.recent.has_page_with_ids(&page.keys);
+        self.idle_pages = if is_idle { self.idle_pages + 1 } else { 0 };
+        self.recent.add(&page.keys, page.records.len());
+        self.position = page.next.clone();
+        Ok(Some(page))
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds a page's records, and what tells them apart.
+
+use std::collections::HashSet;
+
+use paceline_core::json::RawJson;
+use paceline_core::words::{Vocabulary, Words};
+use serde_json::value::RawValue;
+
+use crate::types::id_at;
+use crate::view::{Field, View};
+
+static USUAL_LISTS: Vocabulary = Vocabulary::new(
+    "data results result items records value values entries entry elements content objects rows \
+     edges nodes resources hits docs documents features list members",
+);
+static OTHER_LISTS: Vocabulary = Vocabulary::new(
+    "errors warnings links included includes facets columns fields headers sort schemas filters \
+     keys aggregations notices",
+);
+static COLUMN_LISTS: Vocabulary =
+    Vocabulary::new("columns cols fields headers column_names column_headers");
+static IDS: Vocabulary = Vocabulary::new("id uuid guid sid gid pk uid");
+static CREATED: Vocabulary = Vocabulary::new("created inserted");
+
+/// Where a page's records are.
+pub(crate) enum Place {
+    At(String),
+    /// The page has no list.
+    Nowhere,
+    /// Any of these could be it.
+    Ambiguous(Vec<String>),
+}
+
+/// `resource` is the last name in the URL's path.
+pub(crate) fn find_records(view: &View, resource: &Words) -> Place {
+    if view.body.is_array() && !view.fields.iter().any(|field| field.path == "[1]") {
+        return Place::At(String::new());
+    }
+    let is_named = |field: &Field| field.words == *resource && !field.is_links();
+    let is_usual = |field: &Field| field.words.end_in(&USUAL_LISTS);
+    let mut lists: Vec<&Field> =
+        view.fields.iter().filter(|field| field.value.is_array()).collect();
+    lists
+        .retain(|field| is_named(field) || !(field.words.end_in(&OTHER_LISTS) || field.is_links()));
+    // Some APIs list each record's id beside the records themselves.
+    let has_objects = lists.iter().any(|field| field.holds_objects());
+    let is_filled =
+        |field: &&Field| if has_objects { field.holds_objects() } else { !field.value.is_blank() };
+    let (filled, empty): (Vec<&Field>, Vec<&Field>) = lists.into_iter().partition(is_filled);
+    let has_ids = |field: &Field| {
+        field.value.items().is_some_and(|items| find_id(&items, resource, &[]).is_some())
+    };
+    let is_relay = |field: &Field| matches!(field.name.as_str(), "edges" | "nodes");
+
+    // An empty list with the expected name beats a stray one, but it may not beat other records.
+    let expected_empty = empty.iter().find(|it| {
+        it.value.is_blank() && (is_named(it) || USUAL_LISTS.contains(it.words.as_str()))
+    });
+    let tests: [&dyn Fn(&Field) -> bool; 4] =
+        [&is_named, &|it| USUAL_LISTS.contains(it.words.as_str()), &is_usual, &has_ids];
+    for (rank, test) in tests.into_iter().enumerate() {
+        match filled.iter().copied().filter(|field| test(field)).collect::<Vec<_>>()[..] {
+            [] => {}
+            _ if rank >= 2 && expected_empty.is_some() => break,
+            [only] => return Place::At(only.path.clone()),
+            [first, second]
+                if is_relay(first) && is_relay(second) && first.parent == second.parent =>
+            {
+                return Place::At(first.path.clone());
+            }
+            [first, second, ..] if rank < 2 && depth(first) < depth(second) => {
+                return Place::At(first.path.clone());
+            }
+            _ => {}
+        }
+    }
+    match (&filled[..], expected_empty, &empty[..]) {
+        ([], Some(list), _) | ([], None, [list]) | ([list], None, _) => {
+            Place::At(list.path.clone())
+        }
+        (_, Some(list), _) if !has_objects => Place::At(list.path.clone()),
+        ([], None, _) => Place::Nowhere,
+        _ => Place::Ambiguous(
+            filled.iter().chain(expected_empty).map(|field| field.path.clone()).collect(),
+        ),
+    }
+}
+
+fn depth(field: &Field) -> usize {
+    field.path.len() - field.name.len()
+}
+
+/// The names of the cells, if the records are arrays and the page has a list of as many names.
+pub(crate) fn find_columns(view: &View, records: &[&RawValue]) -> Vec<String> {
+    let Some(width) = records.first().and_then(|record| record.items()).map(|cells| cells.len())
+    else {
+        return Vec::new();
+    };
+    let names = |field: &Field| {
+        let name =
+            |column: &RawValue| Some(column.at("name").unwrap_or(column).text()?.into_owned());
+        field.value.items()?.into_iter().map(name).collect::<Option<Vec<_>>>()
+    };
+    let lists = view.fields.iter().filter(|field| COLUMN_LISTS.contains(field.words.as_str()));
+    lists.filter_map(names).find(|names| names.len() == width).unwrap_or_default()
+}
+
+/// The path of what tells these records apart, if anything does.
+pub(crate) fn find_id(
+    records: &[&RawValue],
+    resource: &Words,
+    columns: &[String],
+) -> Option<String> {
+    let first = records.first()?;
+    let mut members: Vec<(String, Words)> =
+        columns.iter().enumerate().map(|(at, name)| (format!("[{at}]"), Words::of(name))).collect();
+    let own = first.members().unwrap_or_default();
+    members.extend(own.iter().map(|(name, _)| (name.to_string(), Words::of(name))));
+    // Relay's `node` and FHIR's `resource` wrap the record, beside at most a cursor or a URL.
+    if let Some((wrapper, inner)) =
+        own.iter().find(|(_, value)| value.is_object()).filter(|_| own.len() <= 3)
+    {
+        let is_wrapper = own.len() == 1 || matches!(&**wrapper, "node" | "resource" | "data");
+        let inner = inner.members().filter(|_| is_wrapper).unwrap_or_default();
+        members
+            .extend(inner.iter().map(|(name, _)| (format!("{wrapper}.{name}"), Words::of(name))));
+    }
+    let is_unique = |path: &str| {
+        let ids: Option<HashSet<_>> = records.iter().map(|record| id_at(path, record)).collect();
+        !path.contains(',') && ids.is_some_and(|ids| ids.len() == records.len())
+    };
+    let mut ids = members.iter().filter(|(_, words)| words.end_in(&IDS)).collect::<Vec<_>>();
+    let is_own = |words: &Words| {
+        let kind = words.iter().rev().nth(1);
+        kind.is_none_or(|kind| {
+            kind == "object"
+                || (words.count() == 2 && resource.last().starts_with(kind.trim_end_matches('y')))
+        })
+    };
+    // `id` before `uuid`, and both before `order_id` in a list of orders.
+    ids.sort_by_key(|(_, words)| (words.count(), words.as_str() != "id"));
+    if let Some((path, _)) = ids.iter().find(|(path, words)| is_own(words) && is_unique(path)) {
+        return Some(path.clone());
+    }
+    // Any other, such as `user_id`, may be unique on this page by chance. A time makes it safer.
+    let (path, _) = ids.iter().find(|(path, _)| is_unique(path))?;
+    let created = members.iter().find(|(path, words)| {
+        words.mention(&CREATED)
+            && !words.has("by")
+            && records.iter().all(|record| id_at(path, record).is_some())
+    });
+    Some(created.map_or_else(|| path.clone(), |(created, _)| format!("{path},{created}")))
+}
+
+/// The members that differ between two reads of the same records, if the others still tell them apart.
+pub(crate) fn find_volatile(before: &[Box<RawValue>], after: &[Box<RawValue>]) -> Vec<String> {
+    let names: Vec<String> = before
+        .first()
+        .and_then(|it| it.members())
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name.into())
+        .collect();
+    let column = |records: &[Box<RawValue>], name: &str| -> Vec<Option<String>> {
+        records.iter().map(|record| record.at(name).map(RawJson::compact)).collect()
+    };
+    let (steady, volatile): (Vec<String>, Vec<String>) =
+        names.into_iter().partition(|name| column(before, name) == column(after, name));
+    let rows: HashSet<Vec<_>> = before
+        .iter()
+        .map(|record| steady.iter().map(|name| record.at(name).map(RawValue::get)).collect())
+        .collect();
+    let are_same_records =
+        before.len() == after.len() && !steady.is_empty() && 2 * rows.len() > before.len();
+    if are_same_records { volatile } else { Vec::new() }
+}

@@ -1,0 +1,182 @@
+//! Reads a paginated list through a [`Client`].
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::{Stream, TryStreamExt, stream};
+use http::StatusCode;
+use paceline_core::judge::{Judge, Judgement};
+use paceline_pages::{Answer, Fetch, FetchError, PageRequest, Reader};
+use serde_json::value::RawValue;
+
+use crate::{
+    Client, Error, ErrorKind, Options, Page, Paging, Position, Profile, Response, Secrets,
+};
+
+/// A page that is cut off or is not JSON is fetched this many times in all.
+const TRIES: usize = 3;
+
+/// Why the next page cannot be had.
+pub type PageError = paceline_pages::PageError<Error>;
+
+/// Reads a list page by page.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), paceline::BoxError> {
+/// # use paceline_sandbox::{Api, Config, Sandbox};
+/// # let sandbox = Sandbox::start("127.0.0.1:0".parse()?, Config::new(Api::NovaVms)).await?;
+/// # let api = sandbox.url();
+/// use futures_util::TryStreamExt;
+/// use paceline::{Client, Pacer, Pager, Paging};
+///
+/// let client = Client::with_pacer(Pacer::builder().bearer(&api, "sk_test").build()?)?;
+/// let pager = Pager::new(&client, &format!("{api}/events"), Paging::default())?;
+/// let events: Vec<_> = pager.records().try_collect().await?;
+/// assert_eq!(events.len(), 250);
+/// # Ok(()) }
+/// ```
+pub struct Pager(Reader<Http>);
+
+struct Http {
+    client: Client,
+    profile: Profile,
+    judge: Judge,
+    /// The server has refused to serve plain `application/json`.
+    accepts_anything: AtomicBool,
+}
+
+impl Pager {
+    /// A pager at the start of the list at `url`.
+    pub fn new(client: &Client, url: &str, paging: Paging) -> Result<Self, Error> {
+        let url = crate::target::parse_url(url)?;
+        let http = Http {
+            client: client.clone(),
+            profile: client.pacer().profile(url.host_str().unwrap_or_default()),
+            judge: Judge::new().reads(),
+            accepts_anything: AtomicBool::new(false),
+        };
+        Ok(Self(Reader::new(http, url, paging)))
+    }
+
+    /// Carries on from a saved place.
+    pub fn seek(&mut self, position: Position) {
+        self.0.seek(position);
+    }
+
+    /// The next page, or `None` once [`Position::end`] has said why there is none.
+    pub async fn next_page(&mut self) -> Result<Option<Page>, PageError> {
+        self.0.next_page().await.map_err(|error| match error {
+            // The server is up, and this page is what it cannot give.
+            PageError::Request(error) if is_inside_success(&error) => {
+                PageError::Faulty(format!("a page reports a failure: {}", error.api()))
+            }
+            other => other,
+        })
+    }
+
+    /// Every record in turn. A list that ends short of the server's total ends in an error.
+    pub fn records(self) -> impl Stream<Item = Result<Box<RawValue>, PageError>> + Send {
+        let pages = stream::try_unfold(
+            (self, None),
+            |(mut pager, least): (Self, Option<u64>)| async move {
+                let Some(page) = pager.next_page().await? else {
+                    let read = pager.0.position().passed();
+                    return least
+                        .filter(|total| read < *total)
+                        .map_or(Ok(None), |total| Err(PageError::Short { read, total }));
+                };
+                let least = least.into_iter().chain(page.total).min();
+                Ok(Some((stream::iter(page.records.into_iter().map(Ok)), (pager, least))))
+            },
+        );
+        pages.try_flatten()
+    }
+}
+
+fn is_inside_success(error: &Error) -> bool {
+    let is_about_page = !matches!(
+        error.kind(),
+        ErrorKind::RateLimited | ErrorKind::Auth | ErrorKind::OutOfCredit | ErrorKind::Stopped
+    );
+    is_about_page && error.status().is_some_and(|status| status.is_success())
+}
+
+impl Http {
+    async fn send(&self, page: &PageRequest) -> Result<Response, Error> {
+        let request = match &page.body {
+            Some(json) => self.client.post(&page.url).json(json),
+            None => self.client.get(&page.url),
+        };
+        // Rails takes any list that has */* in it for a browser's, so the two are not sent together.
+        let accept =
+            if self.accepts_anything.load(Ordering::Relaxed) { "*/*" } else { "application/json" };
+        let options = Options { is_guess: page.is_guess, is_read: true, ..Options::new() };
+        request
+            .header("accept", accept)
+            .headers(page.headers.clone())
+            .options(options)
+            .judge(self.judge.clone())
+            .send()
+            .await
+    }
+}
+
+impl Fetch for Http {
+    type Error = Error;
+
+    async fn fetch(&self, page: PageRequest) -> Result<Answer, FetchError<Error>> {
+        let mut problem = String::new();
+        for _ in 0..TRIES {
+            let response = match self.send(&page).await {
+                Err(error)
+                    if error.status() == Some(StatusCode::NOT_ACCEPTABLE)
+                        && !self.accepts_anything.swap(true, Ordering::Relaxed) =>
+                {
+                    continue;
+                }
+                response => response.map_err(sort)?,
+            };
+            let is_empty = response.status() == StatusCode::NO_CONTENT;
+            let body = paceline_core::json::parse(if is_empty { b"[]" } else { response.bytes() });
+            problem = match (response.judgement(), body) {
+                (Some(Judgement::Partial(why)), _) => format!("a page reports a failure: {why}"),
+                (Some(Judgement::Unknown(why)), _) => why.clone(),
+                (Some(Judgement::Running(_)), _) => {
+                    "the API answered 202: the list is not ready yet".into()
+                }
+                (_, Ok(body)) => {
+                    return Ok(Answer {
+                        url: response.url().clone(),
+                        headers: response.headers().clone(),
+                        body: body.to_owned(),
+                    });
+                }
+                (_, Err(cause)) => {
+                    format!("HTTP {} did not bring JSON: {cause}", response.status().as_u16())
+                }
+            };
+        }
+        Err(FetchError::Unreadable(problem))
+    }
+
+    fn is_secret(&self, name: &str) -> bool {
+        Secrets::is_secret_name(name) || self.profile.names_secret(name)
+    }
+
+    fn page_sizes(&self) -> &[u64] {
+        self.profile.page_sizes()
+    }
+}
+
+fn sort(error: Error) -> FetchError<Error> {
+    let status = error.effective_status().unwrap_or(StatusCode::BAD_REQUEST);
+    match error.kind() {
+        ErrorKind::Validation
+        | ErrorKind::NotFound
+        | ErrorKind::Conflict
+        | ErrorKind::TooLarge
+        | ErrorKind::Invalid => FetchError::Rejected(status, error),
+        ErrorKind::Auth if status == StatusCode::FORBIDDEN => FetchError::Failed(error),
+        ErrorKind::Server if error.retry_at().is_none() => FetchError::Failed(error),
+        _ => FetchError::Halted(error),
+    }
+}
