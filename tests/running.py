@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 PACELINE = os.environ["PACELINE"]
+CACHE = Path(os.environ.get("ARENA_CACHE", Path.home() / ".cache" / "arena"))
 
 
 class Case(unittest.TestCase):

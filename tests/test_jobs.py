@@ -1,14 +1,12 @@
 """Import and export against Django REST framework, from the arena's environment."""
 
 import json
-import os
 import sqlite3
 import subprocess
 from pathlib import Path
 
-from running import Case
+from running import CACHE, Case
 
-CACHE = Path(os.environ.get("ARENA_CACHE", Path.home() / ".cache" / "arena"))
 SERVER = [CACHE / "limiters/venv/bin/python", "-B", Path(__file__).with_name("people_api.py")]
 LISTS = ["numbered", "offset", "cursor"]
 

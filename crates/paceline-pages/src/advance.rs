@@ -126,11 +126,14 @@ impl<F: Fetch> Reader<F> {
 fn is_past_the_end(from: &Position, status: StatusCode) -> bool {
     let is_led = from.plan.as_ref().is_some_and(|plan| plan.style.is_led());
     let is_missing = matches!(status, StatusCode::NOT_FOUND | StatusCode::RANGE_NOT_SATISFIABLE);
+    let may_count_more = from.plan.as_ref().is_some_and(|plan| {
+        plan.counts.iter().any(|count| count.saturating_sub(plan.skipped) > from.passed)
+    });
     match from.outlook {
         _ if from.step.is_none() => false,
         Outlook::Counted => true,
         Outlook::Short => !is_led,
-        Outlook::Open => is_missing && from.is_counted() && !is_led,
+        Outlook::Open => is_missing && from.is_counted() && !is_led && !may_count_more,
         Outlook::More => false,
     }
 }

@@ -7,6 +7,8 @@ use crate::records::find_volatile;
 use crate::trial::Trial;
 use crate::{Answer, End, Fetch, Page, PageError, Plan, Position, Reader, Style};
 
+const SIZE_PARAMS: &str = "limit per_page page_size pageSize maxResults max_results $top";
+
 /// The first page, and what is known from it.
 pub(crate) struct First {
     answer: Answer,
@@ -67,12 +69,36 @@ impl<F: Fetch> Reader<F> {
         if !is_exhausted && !empty.is_empty() {
             is_exhausted = self.passes_over_unknown_parameters(&first).await?;
         }
+        if !is_exhausted && evidence.has_only_hints() && self.leads_on_when_short(&first).await? {
+            evidence.likely_end = Some(End::NoNext);
+        }
         let (end, doubt) = match evidence.conclude(is_exhausted) {
             Ok(end) => (Some(end), None),
             Err(doubt) => (None, Some(doubt)),
         };
         self.doubt = doubt;
         self.only_page(&first, end)
+    }
+
+    /// Many APIs leave out the cursor on the last page. If half of the first page comes with a way
+    /// on, this is one of them, and the whole page had none because it was the last.
+    async fn leads_on_when_short(&self, first: &First) -> Result<bool, PageError<F::Error>> {
+        let half = first.count / 2;
+        let asked = self.requests.size_parameter().map(|it| it.path);
+        let stated = asked.iter().chain(&self.paging.size_param).map(String::as_str);
+        for param in stated.chain(SIZE_PARAMS.split(' ')).filter(|_| half > 0) {
+            let request = || {
+                let mut request = self.requests.first(None);
+                request.set(param, &half.to_string(), true);
+                request
+            };
+            let Ok(answer) = self.guess(request).await? else { continue };
+            let page = self.open(&answer, &Position::start_of(first.plan.clone()));
+            if let Some(page) = page.ok().filter(|page| page.records.len() == half) {
+                return Ok(self.weigh(&page).has_leads());
+            }
+        }
+        Ok(false)
     }
 
     fn survey(&self, answer: Answer, size: Option<u64>) -> Result<First, PageError<F::Error>> {

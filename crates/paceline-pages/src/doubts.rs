@@ -38,6 +38,15 @@ impl Evidence {
         !self.signs.is_empty()
     }
 
+    pub(crate) fn has_leads(&self) -> bool {
+        self.signs.iter().any(|(weight, _)| *weight > Weight::Hint)
+    }
+
+    /// Whether hints, and nothing weightier, stand in the way of the end.
+    pub(crate) fn has_only_hints(&self) -> bool {
+        self.has_signs() && !self.has_leads() && self.stated_end.or(self.likely_end).is_none()
+    }
+
     /// Whether a cursor is the one sign, as on the last page of a list that always gives one.
     pub(crate) fn is_only_a_cursor(&self) -> bool {
         self.signs.len() == 1 && self.cursor.is_some()

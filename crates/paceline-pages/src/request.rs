@@ -72,10 +72,14 @@ impl Requests {
         found
     }
 
-    /// The page size that the list's own request asks for.
-    pub(crate) fn asked_size(&self) -> Option<u64> {
+    /// The parameter with which the list's own request asks for a page size.
+    pub(crate) fn size_parameter(&self) -> Option<Parameter> {
         let is_size = |it: &Parameter| it.words.end_in(&SIZES) || SIZES.contains(it.words.as_str());
-        self.parameters().into_iter().filter(is_size).find_map(|it| it.value.parse().ok())
+        self.parameters().into_iter().find(|it| is_size(it) && it.value.parse::<u64>().is_ok())
+    }
+
+    pub(crate) fn asked_size(&self) -> Option<u64> {
+        self.size_parameter()?.value.parse().ok()
     }
 
     /// The request for the first page, at this size.

@@ -105,7 +105,7 @@ impl Proxy {
         }
         // A program that has been told to use this as its HTTP_PROXY puts the host in the target.
         if request.version() != Version::HTTP_2
-            && request.uri().authority().is_some()
+            && request.uri().scheme().is_some()
             && !self.is_upstream(request.uri())
         {
             let why = "this is a reverse proxy for one API: use its address as the base URL";

@@ -271,3 +271,48 @@ async fn a_next_link_that_drops_the_filter_gets_it_back() {
     Scratch::new().run(&format!("export {}/?status=odd -o out", api.url)).await.exits(0);
     assert!(api.count() == 4 && api.seen().iter().all(|seen| seen.query("status").is_some()));
 }
+
+#[tokio::test]
+async fn a_lone_round_page_needs_evidence_that_it_is_all() {
+    let capped = |_: &Seen| json(200, json!(rows(0..20)));
+    export(capped, "").await.0.exits(4).says("a round number").says("--paging none");
+    export(capped, "--paging none").await.0.exits(0);
+    let leads_on_when_short = |seen: &Seen| match seen.number("pageSize") {
+        Some(size @ ..20) => json(200, json!({"things": rows(0..size), "nextPageToken": "Zm9v"})),
+        _ => json(200, json!({"things": rows(0..20)})),
+    };
+    export(leads_on_when_short, "").await.0.exits(0).says("named no next one");
+}
+
+#[tokio::test]
+async fn versions_of_one_id_are_kept_and_a_composite_id_can_be_stated() {
+    let script = |seen: &Seen| match seen.query("cursor") {
+        None => json(200, r#"{"data":[{"id":1,"v":1},{"id":2,"v":1}],"next_cursor":"b"}"#),
+        _ => json(200, r#"{"data":[{"id":1,"v":2},{"id":3,"v":1}],"next_cursor":null}"#),
+    };
+    for flags in ["", "--id id,v"] {
+        let (ran, scratch) = export(script, flags).await;
+        ran.exits(0);
+        assert_eq!(scratch.read("out").lines().count(), 4);
+    }
+}
+
+#[tokio::test]
+async fn a_deletion_under_offsets_hides_no_record() {
+    let mut ids: Vec<usize> = (0..35).collect();
+    let script = move |seen: &Seen| {
+        let offset = seen.number("offset").unwrap_or(0);
+        ids.retain(|id| offset < 15 || *id > 2);
+        json(200, json!(rows(ids.iter().copied().skip(offset).take(10))))
+    };
+    let (ran, scratch) = export(script, "").await;
+    ran.exits(0);
+    assert_eq!(scratch.read("out"), lines(0..35));
+}
+
+#[tokio::test]
+async fn a_name_that_promises_another_format_is_refused() {
+    let (api, scratch) = (Mock::start(|_| json(200, "[]")).await, Scratch::new());
+    scratch.run(&format!("export {} -o out.parquet", api.url)).await.exits(2).says("--format");
+    assert_eq!(api.count(), 0);
+}

@@ -58,13 +58,16 @@ async fn each_way_of_saving_gives_the_same_requests() {
 #[tokio::test]
 async fn a_doubtful_file_names_the_line_and_the_flag_and_sends_nothing() {
     let stray = [format!("a,b\n{}", "é,ü\n".repeat(900)).as_bytes(), b"\xe9,x\n"].concat();
-    let cases: [(Vec<u8>, &str, &str); 11] = [
+    let cases: [(Vec<u8>, &str, &str); 14] = [
         ("name\nSmith, John\nDoe, Jane\nRoe, Jim\n".into(), "line 1", "--header-line"),
         ("a,b\nx,1\nTotal,1\n".into(), "line 3", "totals"),
         (stray, "line 902", "--encoding"),
         ("a,b;c\n1,2;3\n".into(), "line 1", "--delimiter"),
         ("a,b\n1,2\n3,4,5\n6,7\n".into(), "line 3", "no name"),
         ("a,b\n1,\"2\n3,4\n".into(), "line 2", "never closed"),
+        ("a,b,c\n1,2,\n4,6\n7,8,9\n".into(), "line 3", "--ragged"),
+        ("a,b\n\"5\" nail,2\n".into(), "line 2", "quote"),
+        ("Ann,2026-01-05\nBo,2026-01-06\n".into(), "line 1", "--columns"),
         ("a,a\n1,2\n".into(), "line 1", "two columns"),
         ("ann@x.io,Ann\nbo@x.io,Bo\n".into(), "line 1", "--columns"),
         (format!("a,b\n1,{}\n", "x".repeat(2 << 20)).into(), "line 2", "over 1 MiB"),
@@ -78,4 +81,42 @@ async fn a_doubtful_file_names_the_line_and_the_flag_and_sends_nothing() {
         scratch.run(&format!("import in {}", api.url)).await.exits(2).says(line).says(advice);
     }
     assert_eq!(api.count(), 0);
+}
+
+#[tokio::test]
+async fn cells_arrive_as_they_were_saved() {
+    let cases: [(&[u8], &str); 3] = [
+        (b"item,price\ntea,\xa35\n", r#"{"item":"tea","price":"£5"}"#),
+        (b"a,b\r\nx,\"one\r\ntwo\"\r\n", r#"{"a":"x","b":"one\r\ntwo"}"#),
+        (b"part,mass\n,(kg)\nbolt,2\n", r#"{"part":"bolt","mass":"2"}"#),
+    ];
+    for (file, body) in cases {
+        let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+        scratch.write("in", file);
+        let mut command = scratch.program(BINARY);
+        command.args(["import", "in", &api.url]).env("LC_ALL", "C");
+        finish(command.spawn().unwrap()).await.exits(0);
+        assert_eq!(api.stored(), [body]);
+    }
+}
+
+#[tokio::test]
+async fn an_exported_csv_is_imported_with_its_text_unchanged() {
+    let record = r#"{"id":"a","note":"=1+1","phone":"+44 20"}"#;
+    let list = Mock::start(move |_| json(200, format!("[{record}]"))).await;
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.run(&format!("export {} -o out.csv", list.url)).await.exits(0);
+    scratch.run(&format!("import out.csv {}", api.url)).await.exits(0);
+    assert_eq!(api.stored(), [record]);
+}
+
+#[tokio::test]
+async fn a_formula_with_no_stored_value_is_refused() {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_row(0, 0, ["item", "total"]).unwrap().write(1, 0, "tea").unwrap();
+    sheet.write_formula(1, 1, "=2*3").unwrap();
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.write("in", workbook.save_to_buffer().unwrap());
+    scratch.run(&format!("import in {}", api.url)).await.exits(2).says("formula");
 }

@@ -7,6 +7,7 @@ mod files;
 mod harness;
 mod import;
 mod invented;
+mod outcomes;
 mod proxy;
 mod sandbox;
 mod send;

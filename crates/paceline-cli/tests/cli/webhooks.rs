@@ -302,3 +302,46 @@ async fn it_serves_https_with_a_certificate_to_a_client_and_to_the_proxy() {
         BufReader::new(proxy.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     assert_eq!(stripe(&client, &url, "[]", SECRET, 0).await, Some(200));
 }
+
+#[tokio::test]
+async fn equal_bodies_are_two_events_and_stay_pending_while_unread_in_a_pipe() {
+    let scratch = Scratch::new();
+    let mut receiver = Receiver::start(&scratch, "--scheme github").await;
+    for delivery in ["one", "two", "one"] {
+        let request = client().post(&receiver.url).header("x-github-delivery", delivery);
+        let request =
+            request.header("x-hub-signature-256", format!("sha256={}", sign(SECRET, "{}")));
+        assert_eq!(request.body("{}").send().await.unwrap().status(), 200);
+    }
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    until_states(&scratch, &["pending"; 2]).await;
+    let mut lines = BufReader::new(receiver.child.stdout.take().unwrap()).lines();
+    for delivery in ["one", "two"] {
+        assert!(lines.next_line().await.unwrap().unwrap().contains(delivery));
+    }
+    until_states(&scratch, &["delivered"; 2]).await;
+}
+
+#[tokio::test]
+async fn a_registration_challenge_is_answered_and_not_stored() {
+    let scratch = Scratch::new();
+    let slack = Receiver::start(&scratch, "--scheme slack").await;
+    let (time, body) = (seconds_ago(0), r#"{"type":"url_verification","challenge":"abc"}"#);
+    for (secret, status) in [(SECRET, 200), ("another", 401)] {
+        let signature = format!("v0={}", sign(secret, &format!("v0:{time}:{body}")));
+        let request = client().post(&slack.url).header("x-slack-request-timestamp", time);
+        let answer =
+            request.header("x-slack-signature", signature).body(body).send().await.unwrap();
+        assert_eq!(answer.status(), status);
+        assert_eq!(answer.text().await.unwrap().contains("abc"), status == 200);
+    }
+    assert!(listed(&scratch).await.is_empty());
+
+    let meta = Receiver::start(&scratch, "--scheme meta --verify-token-env TOKEN").await;
+    for (token, is_answered) in [(TOKEN, true), ("another", false)] {
+        let url =
+            format!("{}?hub.mode=subscribe&hub.verify_token={token}&hub.challenge=77", meta.url);
+        let answer = client().get(url).send().await.unwrap().text().await.unwrap();
+        assert_eq!(answer == "77", is_answered);
+    }
+}

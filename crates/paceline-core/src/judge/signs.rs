@@ -207,7 +207,7 @@ impl Search<'_> {
         let mut signs: Vec<Strength> = members
             .iter()
             .filter(|member| !is_cleared(member))
-            .filter_map(|member| Some((member, member.sign(members)?)))
+            .filter_map(|member| Some((member, member.sign(members, self.sent)?)))
             .filter(|(member, _)| !self.sent.has(&member.name, member.value))
             .map(|(_, strength)| strength)
             .collect();
@@ -285,7 +285,7 @@ impl<'a> Failure<'a> {
 }
 
 impl Member<'_> {
-    fn sign(&self, siblings: &[Member]) -> Option<Strength> {
+    fn sign(&self, siblings: &[Member], sent: &Sent) -> Option<Strength> {
         let Self { name, value } = self;
         if is_error_name(name) {
             let strength = if is_plain_error_name(name) { Strength::Plain } else { Strength::Weak };
@@ -299,7 +299,7 @@ impl Member<'_> {
         let is_false_flag =
             || value.boolean() == Some(false) && (self.is_status() || self.is_done_flag());
         let has_failed =
-            is_false_flag() || self.has_failing_word() || self.has_failing_code(siblings);
+            is_false_flag() || self.has_failing_word() || self.has_failing_code(siblings, sent);
         has_failed.then_some(Strength::Weak)
     }
 
@@ -313,13 +313,14 @@ impl Member<'_> {
         })
     }
 
-    fn has_failing_code(&self, siblings: &[Member]) -> bool {
+    fn has_failing_code(&self, siblings: &[Member], sent: &Sent) -> bool {
         let Some(code) = self.is_code().then(|| self.value.text()?.parse::<i64>().ok()).flatten()
         else {
             return false;
         };
         let message = siblings.iter().find_map(Member::message);
-        let has_data = siblings.iter().any(|it| it.is_content() || it.is_id());
+        let is_own_data = |it: &Member| it.is_content() && !sent.has(&it.name, it.value);
+        let has_data = siblings.iter().any(|it| is_own_data(it) || it.is_id());
         if self.failing_status().is_some() {
             // A bare `code` beside data may be a product's or a country's.
             return self.name.as_str() != "code" || message.is_some() || !has_data;
@@ -343,8 +344,7 @@ impl Member<'_> {
     }
 
     fn is_code(&self) -> bool {
-        let is_error_code =
-            is_error_name(&self.name) && matches!(self.name.last(), "code" | "no" | "num");
+        let is_error_code = is_error_name(&self.name) && matches!(self.name.last(), "code" | "no");
         is_error_code || (self.name.end_in(&CODES) && self.name.are_all_in(&GENERIC))
     }
 

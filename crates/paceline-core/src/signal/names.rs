@@ -3,7 +3,7 @@
 use crate::words::{Vocabulary, Words};
 
 static ERROR_NOUNS: Vocabulary = Vocabulary::new(
-    "error errors err errs errno exception exceptions fault faults failure failures rejects \
+    "error errors err errs exception exceptions fault faults failure failures rejects \
      rejections violations problems",
 );
 static ERROR_ADJECTIVES: Vocabulary = Vocabulary::new(
@@ -20,7 +20,7 @@ static PARTS: Vocabulary = Vocabulary::new(
 );
 /// These make a name a setting or a piece of history: `on_error`, `max_errors`, `last_error`.
 static NOT_THIS_REQUEST: Vocabulary = Vocabulary::new(
-    "on max maximum min allow allowed ignore skip stop continue last latest previous no without \
+    "on max maximum min allow allowed ignore skip stop continue last latest previous without \
      std standard show log notify attempts login logins at",
 );
 static MESSAGES: Vocabulary = Vocabulary::new("message messages msg reason reasons");
@@ -33,7 +33,9 @@ static FIELDS: Vocabulary = Vocabulary::new(
 pub(crate) fn is_error_name(name: &Words) -> bool {
     let head = name.iter().rev().find(|word| !PARTS.contains(word)).unwrap_or_default();
     let is_error = ERROR_NOUNS.contains(head) || name.mention(&ERROR_ADJECTIVES);
-    is_error && !name.mention(&NOT_THIS_REQUEST)
+    // "No" denies in `no_errors`, and means a number in `err_no`.
+    let is_denied = name.has("no") && name.last() != "no";
+    is_error && !is_denied && !name.mention(&NOT_THIS_REQUEST)
 }
 
 /// Whether the name is an error and nothing else, as `errors` and `userErrors` are and

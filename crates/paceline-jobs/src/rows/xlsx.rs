@@ -26,6 +26,7 @@ fn unreadable(cause: impl std::fmt::Display) -> JobError {
 
 pub(super) fn read(path: &Path, reading: &Reading, sink: Sink) -> Result<Layout> {
     check_size(path)?;
+    let is_uncalculated = is_uncalculated(path).unwrap_or(false);
     let mut workbook: Xlsx<_> = calamine::open_workbook(path).map_err(unreadable)?;
     let sheet = choose_sheet(&mut workbook, reading.sheet.as_deref())?;
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(unreadable)?;
@@ -33,7 +34,11 @@ pub(super) fn read(path: &Path, reading: &Reading, sink: Sink) -> Result<Layout>
         cells.next_cell_with_formula_metadata().map_err(unreadable).transpose()
     })
     .map(|cell| {
-        cell.and_then(|cell| Ok((cell.pos, text(&cell.value, cell.formula.is_some(), cell.pos)?)))
+        let cell = cell?;
+        let is_formula = cell.formula.is_some();
+        let is_placeholder = is_formula && is_uncalculated && cell.value == DataRef::Float(0.0);
+        let value = if is_placeholder { &DataRef::Empty } else { &cell.value };
+        Ok::<_, JobError>((cell.pos, text(value, is_formula, cell.pos)?))
     })
     .filter(|cell| !cell.as_ref().is_ok_and(|(_, text)| is_blank(text)))
     .fuse()
@@ -92,6 +97,13 @@ fn check_size(path: &Path) -> Result<()> {
         allowance -= size;
     }
     Ok(())
+}
+
+/// Libraries that cannot work out formulas store 0 for each, and ask Excel to do it on opening.
+fn is_uncalculated(path: &Path) -> zip::result::ZipResult<bool> {
+    let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?))?;
+    let settings = io::read_to_string(archive.by_name("xl/workbook.xml")?)?;
+    Ok(["\"1\"", "\"true\""].iter().any(|on| settings.contains(&format!("fullCalcOnLoad={on}"))))
 }
 
 /// The sheet named, or else the only visible one that holds anything.

@@ -178,3 +178,17 @@ async fn no_secret_reaches_a_log_or_an_error() {
     assert!(!shown.contains("HUSH"), "{shown}");
     assert_eq!(logs.count("HUSH"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bare_503_leaves_a_write_unknown() {
+    let api = Api::once(reply(503));
+    let response = api.post(Options::new()).await.unwrap();
+    assert!(response.extensions().get::<Report>().unwrap().outcome_unknown);
+    assert_eq!(api.seen().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_may_take_longer_than_a_minute() {
+    let api = Api::once(reply(201).after(65.0));
+    assert_eq!(api.post(Options::new()).await.unwrap().status(), 201);
+}

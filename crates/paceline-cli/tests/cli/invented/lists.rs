@@ -50,6 +50,7 @@ struct List {
     is_volatile: bool,
     omits_nulls: bool,
     is_strict: bool,
+    size_param: Option<String>,
 }
 
 impl List {
@@ -143,6 +144,7 @@ impl List {
             is_volatile: dice.chance(0.1),
             omits_nulls: dice.chance(0.4),
             is_strict: dice.chance(0.15),
+            size_param: dice.chance(0.6).then(|| dice.name("limit limit page_size per_page ?")),
         }
     }
 
@@ -167,9 +169,10 @@ impl List {
     }
 
     fn answer(&mut self, seen: &Seen) -> Response {
-        let has_stranger = seen.uri.query().is_some_and(|query| {
-            !query.starts_with(&format!("{}=", self.param)) || query.contains('&')
-        });
+        let pairs = url::form_urlencoded::parse(seen.uri.query().unwrap_or_default().as_bytes());
+        let has_stranger = pairs
+            .map(|(name, _)| name.into_owned())
+            .any(|name| name != self.param && Some(name) != self.size_param);
         let Some(start) = self.start(seen).filter(|_| !(self.is_strict && has_stranger)) else {
             return json(400, r#"{"error":"bad parameter"}"#);
         };
@@ -188,7 +191,9 @@ impl List {
         }
         let length =
             if self.fault == Some(Fault::Capped) { 2 * self.size } else { self.rows.len() };
-        let end = if self.way == Way::Whole { length } else { (start + self.size).min(length) };
+        let asked = self.size_param.as_ref().and_then(|name| seen.number(name));
+        let size = asked.unwrap_or(self.size).min(self.size);
+        let end = if self.way == Way::Whole { length } else { (start + size).min(length) };
         let rows = self.rows.get(start..end).unwrap_or_default();
         let record = |n: &usize| {
             let mut record = json!({"n": n, "state": if n % 5 == 0 { "failed" } else { "fine" }});

@@ -93,7 +93,7 @@ fn wrapped(names: &[String], inner: Value) -> Value {
 }
 
 async fn check<F: Future<Output = Run>>(what: &str, run: impl Fn(u64) -> F) {
-    let range = std::env::var("PACELINE_SEEDS").unwrap_or("0-250".into());
+    let range = std::env::var("PACELINE_SEEDS").unwrap_or("0-400".into());
     let [from, to] = range.split('-').map(|end| end.parse().unwrap()).collect::<Vec<u64>>()[..]
     else {
         panic!("write the seeds as FROM-TO");
