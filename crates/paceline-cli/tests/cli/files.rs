@@ -65,7 +65,7 @@ async fn a_doubtful_file_names_the_line_and_the_flag_and_sends_nothing() {
         ("a,b;c\n1,2;3\n".into(), "line 1", "--delimiter"),
         ("a,b\n1,2\n3,4,5\n6,7\n".into(), "line 3", "no name"),
         ("a,b\n1,\"2\n3,4\n".into(), "line 2", "never closed"),
-        ("a,b,c\n1,2,\n4,6\n7,8,9\n".into(), "line 3", "--ragged"),
+        ("a,b,c\n1,2,\n4,6\n7,8,9\n1,1,1\n2,2,2\n".into(), "line 3", "--ragged"),
         ("a,b\n\"5\" nail,2\n".into(), "line 2", "quote"),
         ("Ann,2026-01-05\nBo,2026-01-06\n".into(), "line 1", "--columns"),
         ("a,a\n1,2\n".into(), "line 1", "two columns"),
