@@ -10,7 +10,7 @@ const MAX_PHRASE: usize = 4;
 
 /// Words that APIs run together with no capital between them, as in `errcode` and `apikey`.
 static JOINABLE: Vocabulary = Vocabulary::new(
-    "access api auth code count cursor desc err error errors has id index is job key last limit \
+    "access api async operation auth code count cursor desc err error errors has id index is job key last limit \
      limited link max message more msg next no num number page pages per rate records result \
      results ret secret session size start status success task token total url",
 );
@@ -22,7 +22,7 @@ pub static NOT_A_COUNT: Vocabulary = Vocabulary::new(
      qtime ttl expires expiry timeout age bytes percent percentage progress pct ratio rate quota \
      credits credit cost balance price amount sum value revenue avg average mean score limit max \
      maximum min reset backoff port priority attempt attempts shard shards partition worker node \
-     build generation tokens epoch",
+     build generation tokens epoch cells columns",
 );
 
 /// A fixed set of words and phrases. A phrase is written with underscores: `too_many`.

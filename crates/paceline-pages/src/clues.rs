@@ -42,7 +42,7 @@ pub(crate) static SIZES: Vocabulary =
 static ONWARD: Vocabulary = Vocabulary::new("next more older continuation continue after");
 static CURSORS: Vocabulary = Vocabulary::new(
     "next cursor continuation continue marker bookmark scroll page_token pagination_token \
-     paging_token page_state paging_state resume resumption",
+     paging_token page_state paging_state resume resumption locator last_evaluated",
 );
 /// These may also be the bounds of a query, so their values must not be dates or plain numbers.
 static BOUNDS: Vocabulary = Vocabulary::new("after end last offset token");
@@ -111,7 +111,8 @@ impl<'a> View<'a> {
                 && field.value.get() == "true";
             is_capped || (field.name == "relation" && field.value.get() == "\"gte\"")
         });
-        let totals = self.fields.iter().filter_map(|field| Some((field, field.count()?)));
+        let totals = self.fields.iter().filter(|field| !self.is_money(field));
+        let totals = totals.filter_map(|field| Some((field, field.count()?)));
         let totals = totals.filter(|(field, count)| {
             let words = field.count_name();
             let is_about_list = words.iter().all(|word| {
@@ -130,6 +131,12 @@ impl<'a> View<'a> {
         self.range_total().or(in_fields).filter(|_| !is_inexact)
     }
 
+    /// A bare `total` beside a currency is an amount.
+    fn is_money(&self, field: &Field) -> bool {
+        let is_currency = |it: &Field| it.words.has("currency") && it.parent == field.parent;
+        field.words.as_str() == "total" && self.fields.iter().any(is_currency)
+    }
+
     fn range_total(&self) -> Option<u64> {
         let range = self
             .headers
@@ -143,7 +150,7 @@ impl<'a> View<'a> {
     /// Numbers that may count records, whatever they are called.
     pub(crate) fn counts(&self) -> impl Iterator<Item = (&Field<'a>, u64)> {
         let is_record = self.is_record();
-        self.fields.iter().filter_map(move |field| {
+        self.fields.iter().filter(|field| !self.is_money(field)).filter_map(move |field| {
             let words = field.count_name();
             let is_named = words.mention(&TOTALS) || words.has("count");
             // A header or a quoted number that is not called a count is usually a code or a size.
@@ -251,6 +258,14 @@ impl Field<'_> {
                 Flag::PerhapsEnd
             });
         }
+        if let Some(said) = self.value.text().map(|text| Words::of(&text))
+            && words.has("more")
+            && said.has("more")
+            && said.count() <= 5
+            && self.url().is_none()
+        {
+            return Some(if said.has("no") { Flag::End } else { Flag::More });
+        }
         // `next: 1` is a page's number, but `has_more: 1` is a flag.
         let is_set = if words.has("has") || words.has("is") || words.as_str() == "more" {
             truth(&self.value)
@@ -319,9 +334,12 @@ impl Field<'_> {
         else {
             return false;
         };
+        // A list of names may be paged by name, but `next_name` is only a field.
+        let is_paged_by_name =
+            words.last() == "name" && words.mention(&CURSORS) && !words.has("next");
         if words.mention(&BACKWARD)
             || words.has("start") && !words.has("next")
-            || words.mention(&ELSEWHERE)
+            || words.mention(&ELSEWHERE) && !is_paged_by_name
             || words.has("has")
             || self.value.boolean().is_some()
         {

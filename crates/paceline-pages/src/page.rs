@@ -225,7 +225,11 @@ impl<F: Fetch> Reader<F> {
                 LinkHeader::Next(url) => Some((url, false)),
                 _ => None,
             },
-            Style::NextUrl(path) | Style::Cursor { path, .. } => given(&page.view.at(path)?),
+            Style::NextUrl(path) | Style::Cursor { path, .. } => {
+                let value = page.view.at(path)?;
+                let is_id = value.get() == "0" && counts_down(page, from);
+                given(&value).or(is_id.then(|| ("0".into(), true)))
+            }
             Style::LastId(_) => {
                 let id = page.records.last()?.at(page.plan.id.as_ref()?.split(',').next()?)?;
                 Some((id.text()?.into(), !id.get().starts_with('"')))
@@ -279,4 +283,14 @@ fn is_empty_page(view: &View, plan: &Plan, from: &Position) -> bool {
         style => !style.is_led(),
     };
     is_familiar && (says_where_it_is || (may_omit && from.outlook != Outlook::More))
+}
+
+/// Whether each cursor is the id of its page's first record, and the ids fall. A cursor of 0 is
+/// then one more record, where it usually means that there is none.
+fn counts_down(page: &Opened, from: &Position) -> bool {
+    let id = |record: Option<&&RawValue>| page.plan.id_of(record?)?.parse::<u64>().ok();
+    let ids = id(page.records.first()).zip(id(page.records.last()));
+    ids.is_some_and(|(first, last)| {
+        from.step == Some(first.to_string()) && last > 0 && (last < first || last == 1)
+    })
 }

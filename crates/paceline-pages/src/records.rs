@@ -42,6 +42,15 @@ pub(crate) fn find_records(view: &View, resource: &Words) -> Place {
         view.fields.iter().filter(|field| field.value.is_array()).collect();
     lists
         .retain(|field| is_named(field) || !(field.words.end_in(&OTHER_LISTS) || field.is_links()));
+    if let Some(list) = lists.iter().find(|field| is_named(field) && field.value.is_blank())
+        && !lists
+            .iter()
+            .any(|field| !field.value.is_blank() && (is_named(field) || is_usual(field)))
+    {
+        return Place::At(list.path.clone());
+    }
+    lists
+        .retain(|field| is_named(field) || is_usual(field) || !is_among_keyed_records(view, field));
     // Some APIs list each record's id beside the records themselves.
     let has_objects = lists.iter().any(|field| field.holds_objects());
     let is_filled =
@@ -84,6 +93,22 @@ pub(crate) fn find_records(view: &View, resource: &Words) -> Place {
             filled.iter().chain(expected_empty).map(|field| field.path.clone()).collect(),
         ),
     }
+}
+
+/// Whether a list is part of records that are keyed by id: a field of one, or an index of them.
+fn is_among_keyed_records(view: &View, list: &Field) -> bool {
+    let names = |object: &RawValue| -> Vec<String> {
+        object.members().into_iter().flatten().map(|(name, _)| name.into()).collect()
+    };
+    let ends = [0].into_iter().chain(list.path.match_indices('.').map(|(at, _)| at));
+    ends.filter_map(|end| view.body.at(&list.path[..end])?.members()).any(|members| {
+        let objects: Vec<_> = members.iter().filter(|(_, value)| value.is_object()).collect();
+        let [(_, first), others @ ..] = &objects[..] else { return false };
+        let is_shared = |name: &String| others.iter().all(|(_, it)| names(it).contains(name));
+        !others.is_empty()
+            && objects.len() + 1 >= members.len()
+            && names(first).iter().any(is_shared)
+    })
 }
 
 fn depth(field: &Field) -> usize {

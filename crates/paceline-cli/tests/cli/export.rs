@@ -316,3 +316,20 @@ async fn a_name_that_promises_another_format_is_refused() {
     scratch.run(&format!("export {} -o out.parquet", api.url)).await.exits(2).says("--format");
     assert_eq!(api.count(), 0);
 }
+
+#[tokio::test]
+async fn a_cursor_of_zero_is_followed_where_cursors_are_falling_ids() {
+    let script = |seen: &Seen| {
+        let from = seen.number("from").unwrap_or(9);
+        json(200, json!({"results": rows((0..=from).rev().take(3)), "next": from.checked_sub(3)}))
+    };
+    let (ran, scratch) = export(script, "").await;
+    ran.exits(0);
+    assert_eq!(scratch.read("out"), lines((0..10).rev()));
+}
+
+#[tokio::test]
+async fn a_list_inside_one_of_many_keyed_records_is_not_taken_for_the_records() {
+    let keyed = r#"{"-a":{"name":"Ann","orders":[{"id":1}]},"-b":{"name":"Bo"}}"#;
+    export(move |_| json(200, keyed), "").await.0.exits(4).says("no list of records");
+}

@@ -89,7 +89,7 @@ impl<'a> Content<'a> {
                 let has_result = |json: &RawValue| {
                     members_of(json).iter().any(|it| it.is_id() || it.shows_success())
                 };
-                has_result(json) || json.get() == "true" || sent.is_echoed_by(json)
+                has_result(json) || matches!(json.get(), "true" | "1") || sent.is_echoed_by(json)
             }
             Self::Text(text) => Words::of(text).mention(&SUCCEEDING),
             _ => true,

@@ -27,11 +27,11 @@ static DONE_FLAGS: Vocabulary = Vocabulary::new(
     "accepted saved stored inserted imported processed written applied recorded added ingested",
 );
 static STATUSES: Vocabulary = Vocabulary::new("status state result outcome stat ack response");
-static KINDS: Vocabulary = Vocabulary::new("type typename object kind event level");
+static KINDS: Vocabulary = Vocabulary::new("type typename object kind event level severity");
 static CODES: Vocabulary = Vocabulary::new("code ret status");
 
 pub(super) static FAILING: Vocabulary = Vocabulary::new(
-    "fail failed failure failures error errors err errored exception fault rejected invalid denied \
+    "fail failed failure failures error errors err errored exception fault rejected invalid illegal denied \
      declined refused forbidden unauthorized unauthenticated unsuccessful nok ko not_ok not_found \
      not_saved not_stored not_created not_processed throttled rate_limited over_query_limit \
      too_many exceeded aborted skipped dropped discarded unprocessed timeout timed_out bad_request",
@@ -60,7 +60,7 @@ static ENVELOPE: Vocabulary = Vocabulary::new(
      info hint help more doc docs documentation url uri link request trace correlation log id uuid \
      timestamp time ts took elapsed duration ms version api jsonrpc meta metadata response \
      extensions warning warnings retry after retryable path method instance http ret field index \
-     row line event",
+     row line event severity diagnostics",
 );
 static OWN_IDS: Vocabulary = Vocabulary::new("id uuid guid pk sid gid uid");
 /// Ids of the call itself, which a failure has as well.
@@ -167,7 +167,11 @@ impl Search<'_> {
             return None;
         }
         let mut inner = members.iter().filter(|member| self.may_enter(member, &members));
-        let found = inner.find_map(|member| self.visit(member.value, depth + 1))?;
+        let found = inner.find_map(|member| {
+            // In a list that is not called results, only an item's own members are read.
+            let is_other_list = member.value.is_array() && !member.name.end_in(&RESULTS);
+            self.visit(member.value, if is_other_list { MAX_DEPTH - 1 } else { depth + 1 })
+        })?;
         // What lies inside a record is that record's data.
         (self.role == Role::RowResult || !self.is_record(json, &members, depth)).then_some(found)
     }
@@ -182,14 +186,15 @@ impl Search<'_> {
             let is_bare = |it: &Member| {
                 !it.is_content() || it.value.is_object() || self.sent.has(&it.name, it.value)
             };
-            item.is_object() && members_of(item).iter().all(is_bare)
+            let is_flagged = |it: &Member| is_error_name(&it.name) && it.value.get() == "true";
+            let members = members_of(item);
+            item.is_object() && (members.iter().all(is_bare) || members.iter().any(is_flagged))
         };
         items.iter().filter(is_result).find_map(|item| self.visit(item, depth + 1))
     }
 
     fn may_enter(&self, member: &Member, siblings: &[Member]) -> bool {
-        let is_list_of_results = member.value.is_array() && member.name.end_in(&RESULTS);
-        if !(member.value.is_object() || is_list_of_results) || member.name.mention(&ASIDES) {
+        if !(member.value.is_object() || member.value.is_array()) || member.name.mention(&ASIDES) {
             return false;
         }
         let is_envelope = member.name.are_all_in(&GENERIC) || member.name.has("meta");
@@ -308,7 +313,7 @@ impl Member<'_> {
         let words = (is_kind || self.is_status() || self.is_code()).then(|| self.status_word());
         words.flatten().is_some_and(|words| match is_kind {
             // `"type": "error"` and `"__typename": "ValidationError"`, but not `"error_report"`.
-            true => matches!(words.last(), "error" | "exception"),
+            true => matches!(words.last(), "error" | "exception" | "fatal"),
             false => words.mention(&FAILING) && !words.mention(&NEGATED),
         })
     }

@@ -29,6 +29,8 @@ static RUNNING: Vocabulary = Vocabulary::new(
 );
 static ABANDONED: Vocabulary =
     Vocabulary::new("cancelled canceled expired killed revoked terminated");
+static STAGES: Vocabulary = Vocabulary::new("status state phase stage");
+static PROGRESS: Vocabulary = Vocabulary::new("progress percent percentage pct completion");
 static SETTLED: Vocabulary = Vocabulary::new("ready active available delivered published applied");
 
 /// Work that an API is still doing.
@@ -196,6 +198,28 @@ fn stage_of(json: &RawValue, case: &Case) -> Option<Stage> {
     own(&members).into_iter().chain(inner).min_by_key(Stage::precedence)
 }
 
+/// The same for a status page, where any member that is called a state speaks of the task.
+fn polled_stage_of(json: &RawValue, case: &Case) -> Option<Stage> {
+    let mut members = members_of(json);
+    let inner: Vec<_> = members.iter().flat_map(|member| members_of(member.value)).collect();
+    members.extend(inner);
+    let stage_in = |is_named: fn(&Words) -> bool| {
+        let named = members.iter().filter(|member| is_named(&member.name));
+        let stages = named.filter_map(Member::status_word).map(|word| Stage::of(&word));
+        stages.min_by_key(Stage::precedence)
+    };
+    let by_progress = || {
+        let progress = members.iter().find(|member| member.name.end_in(&PROGRESS))?;
+        let is_whole = matches!(progress.value.text()?.parse::<f64>().ok()?, 1.0 | 100.0);
+        Some(if is_whole { Stage::Succeeded } else { Stage::Running })
+    };
+    let verdict = stage_in(|name| name.last() == "conclusion").filter(|it| *it == Stage::Failed);
+    verdict
+        .or_else(|| stage_of(json, case))
+        .or_else(|| stage_in(|name| name.end_in(&STAGES)))
+        .or_else(by_progress)
+}
+
 impl Stage {
     fn of(word: &Words) -> Self {
         if word.mention(&FAILING) || word.mention(&ABANDONED) {
@@ -244,7 +268,10 @@ pub(super) fn read_status(judge: &Judge, case: &Case, receipt: &[u8]) -> Judgeme
     }
     let stage = match &content {
         Content::Text(text) => Some(Stage::of(&Words::of(text))),
-        _ => json.text().map(|word| Stage::of(&Words::of(&word))).or_else(|| stage_of(json, case)),
+        _ => json
+            .text()
+            .map(|word| Stage::of(&Words::of(&word)))
+            .or_else(|| polled_stage_of(json, case)),
     };
     let has_failed = stage == Some(Stage::Failed);
     match stage {

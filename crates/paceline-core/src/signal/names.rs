@@ -21,7 +21,7 @@ static PARTS: Vocabulary = Vocabulary::new(
 /// These make a name a setting or a piece of history: `on_error`, `max_errors`, `last_error`.
 static NOT_THIS_REQUEST: Vocabulary = Vocabulary::new(
     "on max maximum min allow allowed ignore skip stop continue last latest previous without \
-     std standard show log notify attempts login logins at",
+     std standard show notify attempts login logins at",
 );
 static MESSAGES: Vocabulary = Vocabulary::new("message messages msg reason reasons");
 static FIELDS: Vocabulary = Vocabulary::new(
@@ -35,7 +35,7 @@ pub(crate) fn is_error_name(name: &Words) -> bool {
     let is_error = ERROR_NOUNS.contains(head) || name.mention(&ERROR_ADJECTIVES);
     // "No" denies in `no_errors`, and means a number in `err_no`.
     let is_denied = name.has("no") && name.last() != "no";
-    is_error && !is_denied && !name.mention(&NOT_THIS_REQUEST)
+    is_error && !is_denied && name.first() != "log" && !name.mention(&NOT_THIS_REQUEST)
 }
 
 /// Whether the name is an error and nothing else, as `errors` and `userErrors` are and

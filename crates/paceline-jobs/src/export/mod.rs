@@ -302,6 +302,12 @@ fn caveats(scan: &Scan) -> String {
             ". A record that was committed late is missed if it lies more than {OVERLAP} places back"
         );
     }
+    if !scan.is_partial && matches!(scan.met, 1000 | 10_000) {
+        text += &format!(
+            ". Many searches stop at {} results, so check that this one does not",
+            scan.met
+        );
+    }
     if scan.changed > 0 {
         text += &format!(
             ". {} records have changed since they were written, and were not written again",

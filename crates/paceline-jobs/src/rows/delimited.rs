@@ -28,8 +28,10 @@ pub(super) fn read(file: &TextFile, reading: &Reading, is_tsv: bool, sink: Sink)
         input.consume(first_line.len());
     }
     let (columns, header) = table::read(Records::new(input, delimiter), reading, true, sink)?;
-    let description =
-        format!("{} text separated by {:?}, {header}", file.encoding(), char::from(delimiter));
+    let is_guessed = !file.encoding().starts_with("UTF") && reading.encoding.is_none();
+    let guess = if is_guessed { " (a guess; --encoding names another)" } else { "" };
+    let (encoding, separator) = (file.encoding(), char::from(delimiter));
+    let description = format!("{encoding} text{guess} separated by {separator:?}, {header}");
     let wants_mark = file.has_mark || file.encoding != encoding_rs::UTF_8;
     Ok(Layout { description, columns, delimiter, wants_mark })
 }
@@ -117,8 +119,10 @@ impl<R: BufRead> Iterator for Records<R> {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Result<Row>> {
+        // Some old programs end a file with Ctrl-Z.
+        let is_empty = |row: &Row| row.filled() == 0 || row.cells == ["\u{1a}"];
         std::iter::from_fn(|| self.next_row().transpose())
-            .find(|row| !row.as_ref().is_ok_and(|row| row.filled() == 0))
+            .find(|row| !row.as_ref().is_ok_and(is_empty))
     }
 }
 
@@ -140,6 +144,14 @@ fn quoted_cells(raw: &[u8], delimiter: u8) -> Result<Vec<usize>, String> {
             let column = index + 1;
             return Err(format!(
                 "column {column} has text after its closing quote; remove a stray quote, double one that is meant, or give --delimiter"
+            ));
+        }
+        if let [b' ', cell @ ..] = &rest[..end.unwrap_or(rest.len())]
+            && matches!(cell.trim_ascii(), [b'"', .., b'"'])
+        {
+            let column = index + 1;
+            return Err(format!(
+                "column {column} has a space before its quote; remove the space, or if the quotes are part of the value, quote it and double them"
             ));
         }
         quoted.extend(is_quoted.then_some(index));

@@ -76,7 +76,12 @@ impl Kinds {
                 || Words::of(&cell.replace(['²', '³'], "").to_lowercase()).are_all_in(&UNITS)
         };
         let fit = self.fit(row);
-        fit.alike == 0 && fit.labels > 0 && row.cells.iter().all(is_unit)
+        // `S,M` may as well be sizes.
+        let is_letter = |cell: &String| matches!(cell.trim().as_bytes(), [b'A'..=b'Z']);
+        fit.alike == 0
+            && fit.labels > 0
+            && row.cells.iter().all(is_unit)
+            && !row.cells.iter().all(is_letter)
     }
 }
 

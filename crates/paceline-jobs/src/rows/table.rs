@@ -89,10 +89,10 @@ pub(super) fn read(
     let (mut last_line, mut follows_title, mut apostrophes) = (u64::MAX - 1, false, 0);
     while let Some(row) = rows.next() {
         let row = row?;
-        if rows.peek().is_none() && is_total(&row.cells) {
+        if is_total(&row.cells, rows.peek().is_none()) {
             return Err(at_line(
                 row.line,
-                "this looks like a row of totals, not a record; remove it, or if it is a record move it up",
+                "this looks like a row of totals, not a record; remove it, or if it is a record give it another place or label",
             ));
         }
         let is_after_gap = row.line > last_line + 1;
@@ -176,13 +176,13 @@ impl Lengths {
     }
 }
 
-fn is_total(cells: &[String]) -> bool {
+fn is_total(cells: &[String], is_last: bool) -> bool {
     let mut filled = cells.iter().filter(|cell| !is_blank(cell));
     let label = filled
         .next()
         .map(|cell| cell.trim().trim_end_matches(':').to_lowercase())
         .unwrap_or_default();
-    ["total", "totals", "grand total", "sum"].contains(&label.as_str())
+    (label == "subtotal" || is_last && ["total", "totals", "grand total", "sum"].contains(&&*label))
         && filled.all(|cell| !cell.contains(char::is_alphabetic))
 }
 

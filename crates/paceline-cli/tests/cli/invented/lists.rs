@@ -196,7 +196,8 @@ impl List {
         let end = if self.way == Way::Whole { length } else { (start + size).min(length) };
         let rows = self.rows.get(start..end).unwrap_or_default();
         let record = |n: &usize| {
-            let mut record = json!({"n": n, "state": if n % 5 == 0 { "failed" } else { "fine" }});
+            let mut record =
+                json!({"n": n, "state": if n.is_multiple_of(5) { "failed" } else { "fine" }});
             self.id.iter().for_each(|id| record[id] = json!(n));
             record["age"] = json!(if self.is_volatile { seen.index } else { 0 });
             record

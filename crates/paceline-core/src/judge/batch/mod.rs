@@ -194,7 +194,12 @@ impl<'a> Batch<'a> {
             }
             _ => item,
         };
-        match signs::failure_in(result, &sent, "", Role::RowResult) {
+        // Under a 201, a row that comes back whole with an id is a stored record.
+        let is_record = self.case.exchange.status == StatusCode::CREATED
+            && signs::new_id(result).is_some()
+            && sent.is_echoed_by(result);
+        let role = if is_record { Role::Created } else { Role::RowResult };
+        match signs::failure_in(result, &sent, "", role) {
             Some(failure) => self.outcome_of_failure(&failure),
             None => RowOutcome::Done(
                 result.at("body").and_then(signs::new_id).or_else(|| signs::new_id(result)),

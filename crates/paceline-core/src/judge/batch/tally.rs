@@ -4,8 +4,8 @@ use serde_json::value::RawValue;
 
 use crate::json::RawJson;
 use crate::judge::pairing::Rows;
-use crate::judge::signs::{RESULTS, holds_error};
-use crate::signal::names::is_error_name;
+use crate::judge::signs::{FAILING, RESULTS, holds_error};
+use crate::signal::names::{is_error_name, is_message_name};
 use crate::words::{NOT_A_COUNT, Vocabulary, Words};
 
 const MAX_DEPTH: usize = 4;
@@ -109,12 +109,32 @@ impl<'a> Tally<'a> {
                 }
                 Some(_) if is_about_failures => {}
                 Some(count) => self.count(&name, count, value.get().starts_with('"')),
+                None if is_message_name(&name) && value.text().is_some() => {
+                    self.read_message(value)
+                }
                 None if is_about_failures => self.gather(kind, value, rows, depth + 1),
                 None if is_error_name(&name) && !holds_error(value) => {}
                 // An empty `data` is what many envelopes hold when they have nothing to say.
                 None if name.as_str() == "data" && value.is_blank() => {}
                 None => self.gather(kind_of(&name), value, rows, depth + 1),
             }
+        }
+    }
+
+    /// Takes the count from a sentence such as "2 of 3 records imported".
+    fn read_message(&mut self, message: &RawValue) {
+        let words = Words::of(&message.text().unwrap_or_default());
+        let parts: Vec<&str> = words.iter().filter(|word| *word != "out").collect();
+        let share = parts.windows(3).find_map(|three| match three {
+            [part, "of", whole] => part.parse::<u64>().ok().zip(whole.parse::<u64>().ok()),
+            _ => None,
+        });
+        match share {
+            Some((part, _)) if words.mention(&FAILING) => self.failed = self.failed.max(part),
+            Some((part, whole)) if words.mention(&STORED) || words.mention(&ALL_STORED) => {
+                self.failed = self.failed.max(whole.saturating_sub(part));
+            }
+            _ => {}
         }
     }
 
