@@ -37,7 +37,6 @@ impl Exit {
     /// Says why a job stopped short, and returns the code for that.
     pub(crate) fn announce(halt: &Halt) -> Self {
         let (message, exit) = match halt {
-            Halt::Interrupted => ("Interrupted.".into(), Self::Incomplete),
             Halt::Failed(why) => (format!("Stopped: {why}"), Self::Failed),
             Halt::Inconclusive(why) => (
                 format!(
@@ -52,10 +51,12 @@ impl Exit {
                 ),
                 Self::Paused,
             ),
+            _ => ("Interrupted.".into(), Self::Incomplete),
         };
         say(&message);
         exit
     }
+
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         if error.is::<Usage>() { Self::Usage } else { Self::Failed }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use paceline::{Client, Doubt, PageError, Paging};
+use paceline::{Client, Doubt, PageError};
 use paceline_jobs::Control;
 use paceline_jobs::export::{Ending, Export};
 
@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Replace this export's earlier output
     #[arg(long)]
     restart: bool,
+    /// Carry on although the credential or a header has changed
+    #[arg(long)]
+    same_account: bool,
     #[command(flatten)]
     paging: PagingArgs,
     #[command(flatten)]
@@ -51,16 +54,14 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     {
         return Err(usage("the output must be a regular file, so that the export can carry on"));
     }
-    let export = Export {
-        csv: args.format.map_or_else(|| format_of(&args.output), Ok)? == FormatName::Csv,
-        paging: Paging { headers: pacing.headers.clone(), ..args.paging.check()? },
-        url: args.url,
-        output: args.output,
-        incremental: args.incremental,
-        follow: args.follow,
-        restart: args.restart,
-        state_dir: job::state_dir()?,
-    };
+    let mut export = Export::new(args.url, &args.output, job::state_dir()?);
+    export.csv = args.format.map_or_else(|| format_of(&args.output), Ok)? == FormatName::Csv;
+    export.paging = args.paging.check()?;
+    export.paging.headers = pacing.headers.clone();
+    export.incremental = args.incremental;
+    export.follow = args.follow;
+    export.restart = args.restart;
+    export.same_account = args.same_account;
     let (client, control) =
         (Client::with_pacer(pacing.bound_to(&export.url)?)?, Control::default());
     let pacer = client.pacer();
@@ -81,7 +82,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     }
     Ok(match summary.ending {
         Ending::Complete(why) => {
-            say(&format!("Complete: {why}."));
+            say(&format!("Complete: {}.", job::with_flags(&why)));
             Exit::Complete
         }
         Ending::Incomplete(error) => {
@@ -97,6 +98,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
             say("To carry on, run the same command again (without --restart).");
             exit
         }
+        _ => Exit::Incomplete,
     })
 }
 

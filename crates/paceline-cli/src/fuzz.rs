@@ -176,14 +176,18 @@ fn profiles() {
 
 #[test]
 fn request_lines() {
+    use paceline_jobs::send::{Input, Settings};
     let good = [
         "https://user:pw@api.example.com:8443/a%20b?key=12345678#c",
         r#"{"method":"PATCH","url":"http://[::1]/1","headers":{"x-key":"12345678"},"json":{"a":[1.5]},"cost":3}"#,
     ];
     let (mut mutator, mut read) = (Mutator::new(), 0);
     for _ in Mutator::rounds(5000) {
-        if let Ok(request) = crate::send::request::Request::parse(&mutator.one_of(&good)) {
-            request.add_secrets(&mut paceline::Secrets::default());
+        let input = Input::Stream(Box::new(std::io::Cursor::new(mutator.one_of(&good))));
+        if let Some(url) =
+            Settings::default().open(input).ok().as_ref().and_then(|it| it.first_url())
+        {
+            paceline::Secrets::default().add_url(url);
             read += 1;
         }
     }

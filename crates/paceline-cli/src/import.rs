@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use http::Method;
 use paceline::Client;
-use paceline_jobs::import::{Import, Settle, Shape, Summary, Type};
-use paceline_jobs::{Control, Format, Reading};
+use paceline_jobs::import::{Import, Settle, Summary, Type};
+use paceline_jobs::{Control, Format, InputOptions};
 
 use crate::answers::AnswerArgs;
 use crate::exit::{Exit, usage};
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     answers: AnswerArgs,
     #[command(flatten)]
-    reading: ReadingArgs,
+    input: InputArgs,
     #[command(flatten)]
     journal: JournalArgs,
     #[command(flatten)]
@@ -73,7 +73,7 @@ struct RequestArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the file (worked out by default)")]
-struct ReadingArgs {
+struct InputArgs {
     /// The kind of file
     #[arg(long)]
     format: Option<FormatName>,
@@ -115,6 +115,9 @@ struct JournalArgs {
     /// Forget earlier runs, and send every row
     #[arg(long)]
     restart: bool,
+    /// Carry on although the credential or a header has changed
+    #[arg(long)]
+    same_account: bool,
     /// Name the job, so that it carries on whatever the file is called
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
@@ -124,6 +127,9 @@ struct JournalArgs {
     /// Where each row's outcome and id go [default: NAME.results.csv beside the input]
     #[arg(long, value_name = "FILE")]
     results: Option<PathBuf>,
+    /// Keep each answer, and write them to this file as JSON Lines
+    #[arg(long = "answers", value_name = "FILE")]
+    answers_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -144,52 +150,30 @@ enum SettleName {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let Args { file, url, dry_run, first, request, answers, reading, journal, pacing } = args;
+    let Args { file, url, dry_run, first, request, answers, input, journal, pacing } = args;
     let pacing = pacing.check()?;
-    let import = Import {
-        file,
-        url: url.clone(),
-        method: request.method,
-        headers: pacing.headers.clone(),
-        reading: reading.into(),
-        shape: Shape {
-            renames: request.rename,
-            types: request.types,
-            omitted: request.omit,
-            nest: request.nest,
-            null: request.null,
-        },
-        key: journal.key,
-        batch: request.batch.map(|rows| rows as usize),
-        wrap: request.wrap,
-        all_or_nothing: request.all_or_nothing,
-        expectation: answers.into(),
-        first,
-        dry_run,
-        unknown: journal.unknown.map(|how| {
-            if matches!(how, SettleName::Resend) { Settle::Resend } else { Settle::Done }
-        }),
-        retry_rejected: journal.retry_rejected,
-        restart: journal.restart,
-        job: journal.job,
-        rejects: journal.rejects,
-        results: journal.results,
-        concurrency: pacing.concurrency,
-        state_dir: job::state_dir()?,
-    };
+    let mut import = Import::new(file, &url, job::state_dir()?);
+    import.headers = pacing.headers.clone();
+    import.concurrency = pacing.concurrency;
+    import.input = input.into();
+    import.expectation = answers.into();
+    import.first = first;
+    request.apply_to(&mut import);
+    journal.apply_to(&mut import);
     let requests_each = 1.0 / import.batch.unwrap_or(1) as f64;
     let client = Client::with_pacer(pacing.bound_to(&url)?).map_err(usage)?;
     let pacer = client.pacer();
     let checked = tokio::task::block_in_place(|| import.check(&client))
-        .map_err(|error| job::failure(error, pacer))?;
+        .map_err(|error| job::failure(&error, pacer.secrets()))?;
     if dry_run {
-        println!("{}", checked.describe());
-        let (first, requests) = checked.preview().map_err(|error| job::failure(error, pacer))?;
+        println!("{}", job::with_flags(&checked.describe()));
+        let (first, requests) =
+            checked.preview().map_err(|error| job::failure(&error, pacer.secrets()))?;
         first.inspect(|first| println!("First request: {}", pacer.secrets().mask(first)));
         println!("Requests: {requests}. Nothing was sent.");
         return Ok(Exit::Complete);
     }
-    say(&checked.describe());
+    say(&job::with_flags(&checked.describe()));
     let control = Control::default();
     let summary =
         job::watch(checked.run(&control), (pacer, &control), ("rows", requests_each)).await?;
@@ -198,15 +182,22 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
 }
 
 fn conclude(summary: &Summary, is_trial: bool) -> Exit {
-    let Summary { rows, done, rejected, failed, unknown, unconfirmed, short, pending, .. } =
-        *summary;
+    let Summary {
+        rows, done, changed, rejected, failed, unknown, unconfirmed, short, pending, ..
+    } = *summary;
     summary.examples.iter().for_each(|example| say(example));
-    let short_of =
-        if short > 0 { format!(", {short} missing from the API's counts") } else { String::new() };
-    let short_of =
-        if unconfirmed > 0 { format!(", {unconfirmed} unconfirmed{short_of}") } else { short_of };
+    let rare = [
+        (changed, "changed"),
+        (unconfirmed, "unconfirmed"),
+        (short, "missing from the API's counts"),
+    ];
+    let rare: String = rare
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!(", {count} {what}"))
+        .collect();
     say(&format!(
-        "{rows} rows: {done} done, {rejected} rejected, {failed} failed, {unknown} unknown{short_of}, {pending} pending."
+        "{rows} rows: {done} done, {rejected} rejected, {failed} failed, {unknown} unknown{rare}, {pending} pending."
     ));
     summary
         .results
@@ -216,6 +207,11 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
         .rejects
         .iter()
         .for_each(|path| say(&format!("Rejected rows, to fix and import: {}", path.display())));
+    if changed > 0 {
+        say(
+            "To update the changed rows at the API, import the file with -X PUT or -X PATCH and each record's URL.",
+        );
+    }
     if unknown > 0 {
         say(
             "Look for the unknown rows at the API, then settle them with --unknown resend or --unknown done.",
@@ -234,7 +230,7 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     let exit = match &summary.halt {
         Some(halt) => Exit::announce(halt),
         None if unconfirmed > 0 || (pending > 0 && !is_trial) => Exit::Incomplete,
-        None if rejected + failed + unknown + short > 0 => Exit::Flawed,
+        None if changed + rejected + failed + unknown + short > 0 => Exit::Flawed,
         None => Exit::Complete,
     };
     if pending + failed > 0 {
@@ -243,33 +239,53 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     exit
 }
 
-impl From<ReadingArgs> for Reading {
-    fn from(args: ReadingArgs) -> Self {
-        let ReadingArgs {
-            format,
-            encoding,
-            delimiter,
-            header_line,
-            data_line,
-            ragged,
-            columns,
-            sheet,
-        } = args;
-        let format = format.map(|name| match name {
+impl RequestArgs {
+    fn apply_to(self, import: &mut Import) {
+        import.method = self.method;
+        import.shape.renames = self.rename;
+        import.shape.types = self.types;
+        import.shape.omitted = self.omit;
+        import.shape.nest = self.nest;
+        import.shape.null = self.null;
+        import.batch = self.batch.map(|rows| rows as usize);
+        import.wrap = self.wrap;
+        import.all_or_nothing = self.all_or_nothing;
+    }
+}
+
+impl JournalArgs {
+    fn apply_to(self, import: &mut Import) {
+        import.key = self.key;
+        import.unknown = self.unknown.map(|name| match name {
+            SettleName::Resend => Settle::Resend,
+            SettleName::Done => Settle::Done,
+        });
+        import.retry_rejected = self.retry_rejected;
+        import.restart = self.restart;
+        import.same_account = self.same_account;
+        import.job = self.job;
+        import.rejects = self.rejects;
+        import.results = self.results;
+        import.answers = self.answers_file;
+    }
+}
+
+impl From<InputArgs> for InputOptions {
+    fn from(args: InputArgs) -> Self {
+        let mut options = Self::default();
+        options.format = args.format.map(|name| match name {
             FormatName::Csv => Format::Delimited,
             FormatName::Json => Format::Json,
             FormatName::Xlsx => Format::Xlsx,
         });
-        Self {
-            format,
-            encoding,
-            delimiter,
-            header_line,
-            data_line,
-            is_ragged: ragged,
-            columns,
-            sheet,
-        }
+        options.encoding = args.encoding;
+        options.delimiter = args.delimiter;
+        options.header_line = args.header_line;
+        options.data_line = args.data_line;
+        options.ragged = args.ragged;
+        options.columns = args.columns;
+        options.sheet = args.sheet;
+        options
     }
 }
 

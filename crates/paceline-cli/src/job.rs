@@ -1,23 +1,41 @@
-//! What `import` and `export` share: progress, notes and Ctrl-C around a running job.
+//! What the jobs share: progress, notes, signals and the wording of their errors.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use paceline::Pacer;
 use paceline_jobs::{Control, JobError};
 
 use crate::exit::{Exit, usage};
 use crate::progress::{Count, Progress, TICK, say};
-use crate::signals::Interrupts;
+use crate::signals::{Interrupt, Interrupts};
+
+/// After a second Ctrl-C, a job has this long to account for its requests.
+const LAST_CHANCE: Duration = Duration::from_secs(5);
 
 pub(crate) fn state_dir() -> Result<PathBuf> {
     paceline::Store::state_dir()
         .ok_or_else(|| usage("there is no state directory; set PACELINE_STATE_DIR"))
 }
 
+/// The libraries name a setting in backticks. On the command line it is the flag of that name.
+pub(crate) fn with_flags(message: &str) -> String {
+    if !message.contains('`') {
+        return message.into();
+    }
+    let command = crate::Cli::command();
+    let flags =
+        command.get_subcommands().flat_map(|it| it.get_arguments()).filter_map(|it| it.get_long());
+    flags.fold(message.into(), |text, flag| {
+        text.replace(&format!("`{}`", flag.replace('-', "_")), &format!("--{flag}"))
+    })
+}
+
 /// Masks a job's error, and marks it as the user's to mend if it is.
-pub(crate) fn failure(error: JobError, pacer: &Pacer) -> anyhow::Error {
-    let message = pacer.secrets().mask(&error.to_string()).into_owned();
+pub(crate) fn failure(error: &JobError, secrets: &paceline::Secrets) -> anyhow::Error {
+    let message = with_flags(&secrets.mask(&error.to_string()));
     match error {
         JobError::Input(_) => usage(message),
         JobError::Busy => anyhow::anyhow!(message),
@@ -33,36 +51,44 @@ pub(crate) async fn watch<T>(
     (pacer, control): (&Pacer, &Control),
     (noun, requests_each): (&'static str, f64),
 ) -> Result<T> {
-    let (mut interrupts, mut progress) = (Interrupts::listen()?, Progress::new(pacer, noun));
-    let (mut job, mut ticks, mut was_interrupted) =
-        (std::pin::pin!(job), tokio::time::interval(TICK), false);
-    let tell = || {
-        control
-            .take_notes()
-            .iter()
-            .for_each(|note| say(&pacer.secrets().mask(note).replace(char::is_control, " ")))
-    };
-    loop {
-        tokio::select! {
-                    result = &mut job => {
-                        tell();
-        pacer.close().await;
-         return result.map_err(|error| failure(error, pacer));
-                    }
-                    _ = ticks.tick() => {
-                        tell();
-                        let (done, total) = control.progress();
-                        progress.show(Count { done, total, requests_each });
-                    }
-                    () = interrupts.next() => {
-                        if std::mem::replace(&mut was_interrupted, true) {
-                            // As safe as any crash.
-                            std::process::exit(Exit::Incomplete as i32);
-                        }
-                        say("Finishing what is in flight. Press Ctrl-C again to abandon it.");
-                        control.stop();
-                        pacer.stop();
-                    }
-                }
+    // Signals and progress each have a task, so that a stalled terminal holds up neither the job nor a stop.
+    tokio::spawn(obey(Interrupts::listen_with_hangup()?, control.clone()));
+    let (watched, mut progress) = ((pacer.clone(), control.clone()), Progress::new(pacer, noun));
+    let showing = tokio::spawn(async move {
+        let (pacer, control) = watched;
+        loop {
+            let (done, total) = control.progress();
+            tokio::task::block_in_place(|| {
+                tell(&pacer, &control);
+                progress.show(Count { done, total, requests_each });
+            });
+            tokio::time::sleep(TICK).await;
+        }
+    });
+    let result = job.await;
+    showing.abort();
+    let _ = showing.await;
+    tell(pacer, control);
+    pacer.close().await;
+    result.map_err(|error| failure(&error, pacer.secrets()))
+}
+
+fn tell(pacer: &Pacer, control: &Control) {
+    for note in control.take_notes() {
+        say(&with_flags(&pacer.secrets().mask(&note)).replace(char::is_control, " "));
     }
+}
+
+async fn obey(mut interrupts: Interrupts, control: Control) {
+    interrupts.next().await;
+    control.stop();
+    tokio::task::spawn_blocking(|| {
+        say("Finishing what is in flight. Press Ctrl-C again to abandon it.")
+    });
+    // A terminal that goes away may send more than one hangup.
+    while interrupts.next().await == Interrupt::Hangup {}
+    control.abandon();
+    tokio::time::sleep(LAST_CHANCE).await;
+    // As safe as any crash.
+    std::process::exit(Exit::Incomplete as i32);
 }

@@ -52,7 +52,7 @@ struct Cli {
 enum Command {
     /// Run a job against the built-in sandbox, beside a plain retry loop
     Demo,
-    /// Send one request for each line, and print one JSON line for each
+    /// Send one request for each line; the same command again carries on
     Send(Box<send::Args>),
     /// Send each record of a file as JSON; the same command again carries on
     Import(Box<import::Args>),

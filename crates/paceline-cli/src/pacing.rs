@@ -133,10 +133,6 @@ impl PacingArgs {
 }
 
 impl Pacing {
-    pub(crate) fn has_credentials(&self) -> bool {
-        !self.credentials.is_empty()
-    }
-
     pub(crate) fn credential_names(&self) -> Vec<HeaderName> {
         self.credentials.iter().map(|(name, _)| name.clone()).collect()
     }

@@ -8,11 +8,13 @@ pub(crate) fn command(dropped: &[&str]) -> Vec<String> {
     let mut args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
     let mut words = Vec::new();
     while let Some(arg) = args.next() {
-        let (flag, joined) = match arg.strip_prefix("-H").filter(|rest| !rest.is_empty()) {
-            Some(rest) => ("-H", Some(rest.trim_start_matches('='))),
-            None => arg
-                .split_once('=')
-                .map_or((arg.as_str(), None), |(flag, value)| (flag, Some(value))),
+        let short = ["-H", "-o"].into_iter().find_map(|flag| Some((flag, arg.strip_prefix(flag)?)));
+        let (flag, joined) = match (short, arg.split_once('=')) {
+            (Some((flag, rest)), _) if !rest.is_empty() => {
+                (flag, Some(rest.trim_start_matches('=')))
+            }
+            (_, Some((flag, value))) => (flag, Some(value)),
+            _ => (arg.as_str(), None),
         };
         let mut value = || joined.map(str::to_owned).or_else(|| args.next()).unwrap_or_default();
         match flag {

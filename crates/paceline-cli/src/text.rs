@@ -6,7 +6,7 @@ use std::path::Path;
 /// All of the input, unless it is longer than `most` bytes.
 pub(crate) fn read_all(input: impl Read, most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    paceline_jobs::text::decode_stream(input, None)
+    paceline_jobs::decode_stream(input, None)
         .map_err(io::Error::other)?
         .take(most as u64 + 1)
         .read_to_end(&mut bytes)?;

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-/// Shared between a job and whoever watches it.
+/// Shared between one job and whoever watches it. Stopping it stops no other user of the pacer.
 #[derive(Clone, Debug, Default)]
 pub struct Control(Arc<Shared>);
 
@@ -16,7 +16,8 @@ struct Shared {
     done: AtomicU64,
     total: Mutex<Option<u64>>,
     notes: Mutex<Vec<String>>,
-    stopped: watch::Sender<bool>,
+    stopped: CancellationToken,
+    abandoned: CancellationToken,
 }
 
 impl Control {
@@ -30,19 +31,37 @@ impl Control {
         std::mem::take(&mut self.0.notes.lock())
     }
 
-    /// Asks the job to finish what is in flight and end. Stop its pacer too.
+    /// Asks the job to finish what is in flight, and end.
     pub fn stop(&self) {
-        self.0.stopped.send_replace(true);
+        self.0.stopped.cancel();
+    }
+
+    /// Asks it to end at once. A write that is in flight is left as a crash would leave it.
+    pub fn abandon(&self) {
+        self.stop();
+        self.0.abandoned.cancel();
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
-        *self.0.stopped.borrow()
+        self.0.stopped.is_cancelled()
+    }
+
+    pub(crate) async fn stopped(&self) {
+        self.0.stopped.cancelled().await;
+    }
+
+    pub(crate) async fn abandoned(&self) {
+        self.0.abandoned.cancelled().await;
+    }
+
+    /// The work's result, or `None` if the job is stopped first. The work is then dropped.
+    pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.0.stopped.run_until_cancelled(work).await
     }
 
     /// Returns whether the whole time passed without a stop.
     pub(crate) async fn sleep(&self, time: Duration) -> bool {
-        let mut stopped = self.0.stopped.subscribe();
-        tokio::time::timeout(time, stopped.wait_for(|stopped| *stopped)).await.is_err()
+        self.unless_stopped(tokio::time::sleep(time)).await.is_some()
     }
 
     pub(crate) fn add_done(&self, records: usize) {

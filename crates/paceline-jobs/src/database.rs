@@ -1,134 +1,135 @@
-//! A job's SQLite file: versioned, private to its owner, and used by one process at a time.
+//! A job's SQLite file in the state directory, which one process uses at a time.
 
-use std::fs::{File, TryLockError};
-use std::io::Read;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use paceline::private;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
-use sha2::{Digest, Sha256};
+use paceline_storage::sqlite::{self, OpenError, Schema};
+use rusqlite::{Connection, ErrorCode, OptionalExtension};
 
 use crate::JobError;
 use crate::error::{Result, in_file};
 
-pub(crate) type Digest16 = [u8; 16];
+/// The endings of a database's files: its own, SQLite's two, and an export's copy of its records.
+const EXTENSIONS: [&str; 4] = ["sqlite", "sqlite-wal", "sqlite-shm", "jsonl"];
 
-/// The tables of one stored format.
-pub struct Schema {
-    /// The statements that make a new file.
-    pub create: &'static str,
-    /// For each earlier version from 1 on, what brings it to the next.
-    pub migrations: &'static [fn(&Connection) -> rusqlite::Result<()>],
+/// The right to use one database. The system takes it back when the process ends.
+pub(crate) struct Lock {
+    pub(crate) path: PathBuf,
+    _file: File,
 }
 
 pub(crate) struct Database {
     pub(crate) connection: Connection,
-    pub(crate) path: PathBuf,
-    /// The system lets go of it when the process ends, however that happens.
-    _lock: File,
+    pub(crate) lock: Lock,
+    /// The file could not be read, and an empty database has taken its place in memory.
+    pub(crate) is_damaged: bool,
 }
 
-impl Database {
-    /// Opens `name` in `directory`, making it from `schema` if it is new.
-    pub(crate) fn open(directory: &Path, name: &str, schema: &Schema) -> Result<Self> {
-        let path = directory.join(format!("{name}.sqlite"));
-        let lock = lock_beside(&path)?;
-        Ok(Self { connection: open_database(&path, schema)?, path, _lock: lock })
+pub(crate) fn path_of(directory: &Path, name: &str) -> PathBuf {
+    directory.join(format!("{name}.sqlite"))
+}
+
+impl Lock {
+    pub(crate) fn take(directory: &Path, name: &str) -> Result<Self> {
+        let path = path_of(directory, name);
+        let file = sqlite::lock(&path).map_err(|error| cannot_open(&path, error))?;
+        Ok(Self { path, _file: file })
     }
 
-    pub(crate) fn fact(&self, name: &str) -> Result<Option<String>> {
-        let query = "SELECT value FROM facts WHERE name = ?";
-        Ok(self.connection.query_row(query, [name], |row| row.get(0)).optional()?)
+    /// Takes over the database that the job had before its folder moved, unless it has one now.
+    pub(crate) fn inherit(&self, name: &str) -> Result<()> {
+        let directory = paceline_storage::folder_of(&self.path);
+        // The name comes from a file beside the input, which anyone may have written.
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if !is_plain || self.path.exists() || !path_of(directory, name).exists() {
+            return Ok(());
+        }
+        let earlier = Self::take(directory, name)?;
+        for extension in EXTENSIONS.iter().rev() {
+            let from = earlier.path.with_extension(extension);
+            if from.exists() {
+                std::fs::rename(&from, self.path.with_extension(extension))
+                    .map_err(in_file(&from))?;
+            }
+        }
+        Ok(())
     }
 
-    pub(crate) fn set_fact(&self, name: &str, value: &str) -> Result<()> {
-        self.connection
-            .prepare_cached("REPLACE INTO facts VALUES (?, ?)")?
-            .execute([name, value])?;
+    fn remove(&self, extensions: &[&str]) -> Result<()> {
+        for path in extensions.iter().map(|extension| self.path.with_extension(extension)) {
+            if path.exists() {
+                std::fs::remove_file(&path).map_err(in_file(&path))?;
+            }
+        }
         Ok(())
     }
 }
 
-/// Takes the lock that goes with a database, until the file is dropped or the process ends.
-pub fn lock_beside(database: &Path) -> Result<File, JobError> {
-    let path = database.with_extension("lock");
-    let lock = private_file(&path)?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => Err(JobError::Busy),
-        other => other.map(|()| lock).map_err(in_file(&path)),
+impl Database {
+    /// Opens the database, making it if it is new. A damaged file is left as it is.
+    pub(crate) fn open(lock: Lock, schema: &Schema) -> Result<Self> {
+        let checked = sqlite::open(&lock.path, schema).and_then(|connection| {
+            let verdict: String =
+                connection.query_row("PRAGMA quick_check(1)", [], |it| it.get(0))?;
+            Ok((verdict == "ok").then_some(connection))
+        });
+        let connection = match checked {
+            Ok(connection) => connection,
+            Err(OpenError::Sqlite(error)) if is_damage(&error) => None,
+            Err(error) => return Err(cannot_open(&lock.path, error)),
+        };
+        let is_damaged = connection.is_none();
+        let connection = connection.map_or_else(Connection::open_in_memory, Ok)?;
+        Ok(Self { connection, lock, is_damaged })
+    }
+
+    /// Replaces the file by an empty database.
+    pub(crate) fn renew(self, schema: &Schema) -> Result<Self> {
+        drop(self.connection);
+        self.lock.remove(&EXTENSIONS[..3])?;
+        Self::open(self.lock, schema)
+    }
+
+    pub(crate) fn delete(self) -> Result<()> {
+        drop(self.connection);
+        self.lock.remove(&["sqlite", "sqlite-wal", "sqlite-shm", "lock"])
     }
 }
 
-/// Opens a durable SQLite file, making it if it is new and migrating it if it is old.
-pub fn open_database(path: &Path, schema: &Schema) -> Result<Connection, JobError> {
-    let (create, version) = (schema.create, schema.migrations.len() as i32 + 1);
-    // Closing any handle on a file drops the process's locks on it, SQLite's included.
-    if !path.exists() {
-        private_file(path)?;
-    }
-    let mut connection = Connection::open(path)?;
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -24000",
-    )?;
-    let setup = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    match setup.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? {
-        0 => setup.execute_batch(&format!(
-            "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL); {create}; PRAGMA user_version = {version}"
-        ))?,
-        found if found == version => {}
-        found if (1..version).contains(&found) => {
-            schema.migrations[found as usize - 1..].iter().try_for_each(|migrate| migrate(&setup))?;
-            setup.pragma_update(None, "user_version", version)?;
-        }
-        found => {
-            let problem = format!("{} has format {found}, and this build reads {version}; upgrade Paceline", path.display());
-            return Err(JobError::Journal(problem));
-        }
-    }
-    setup.commit()?;
-    Ok(connection)
+/// Named values in the table `facts`.
+pub(crate) trait Facts {
+    fn fact(&self, name: &str) -> rusqlite::Result<Option<String>>;
+    fn set_fact(&self, name: &str, value: &str) -> rusqlite::Result<()>;
 }
 
-/// Opens a file for writing, making it and its folder for their owner alone if they are new.
-pub(crate) fn private_file(path: &Path) -> Result<File> {
-    let folder = path.parent().map_or(Ok(()), private::make_folder);
-    folder.and_then(|()| private::open_file(path)).map_err(in_file(path))
-}
-
-/// Hashes parts so that no two different lists of them run together.
-pub(crate) fn digest(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Digest16 {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update((part.as_ref().len() as u64).to_le_bytes());
-        hash.update(part);
+impl Facts for Connection {
+    fn fact(&self, name: &str) -> rusqlite::Result<Option<String>> {
+        self.query_row("SELECT value FROM facts WHERE name = ?", [name], |row| row.get(0))
+            .optional()
     }
-    std::array::from_fn({
-        let whole = hash.finalize();
-        move |index| whole[index]
-    })
-}
 
-pub(crate) fn hex(digest: Digest16) -> String {
-    format!("{:032x}", u128::from_be_bytes(digest))
-}
-
-/// A digest of a file's contents, to tell whether it is still as we wrote it.
-pub(crate) fn fingerprint(path: &Path) -> Option<String> {
-    let (mut file, mut running, mut chunk) =
-        (File::open(path).ok()?, Digest16::default(), Vec::new());
-    while (&mut file).take(1 << 20).read_to_end(&mut chunk).ok()? > 0 {
-        running = digest([&running[..], &chunk]);
-        chunk.clear();
+    fn set_fact(&self, name: &str, value: &str) -> rusqlite::Result<()> {
+        self.prepare_cached("REPLACE INTO facts VALUES (?, ?)")?.execute([name, value]).map(drop)
     }
-    Some(hex(running))
+}
+
+/// Whether the file's contents are at fault, as opposed to the disk or the permissions.
+pub(crate) fn is_damage(error: &rusqlite::Error) -> bool {
+    use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
+    matches!(error.sqlite_error_code(), None | Some(DatabaseCorrupt | NotADatabase | Unknown))
+}
+
+fn cannot_open(path: &Path, error: OpenError) -> JobError {
+    match error {
+        OpenError::Busy => JobError::Busy,
+        OpenError::Sqlite(error) => error.into(),
+        other => JobError::Journal(format!("{}: {other}", path.display())),
+    }
 }
 
 /// The path with its directory resolved, so that a job is the same from any working directory.
 pub(crate) fn anchored(path: &Path) -> Result<PathBuf> {
-    let directory =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let directory = directory
-        .canonicalize()
-        .map_err(|cause| JobError::Input(format!("{}: {cause}", directory.display())))?;
-    Ok(directory.join(path.file_name().unwrap_or_default()))
+    let directory = paceline_storage::folder_of(path);
+    let unreadable = |cause| JobError::Input(format!("{}: {cause}", directory.display()));
+    Ok(directory.canonicalize().map_err(unreadable)?.join(path.file_name().unwrap_or_default()))
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Why a job could not run. Whatever it had done is kept.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum JobError {
     /// The input or the options must be mended. Nothing was sent.
     #[error("{0}")]
@@ -27,6 +28,7 @@ pub enum JobError {
 
 pub(crate) type Result<T, E = JobError> = std::result::Result<T, E>;
 
+#[doc(hidden)]
 impl From<rusqlite::Error> for JobError {
     fn from(error: rusqlite::Error) -> Self {
         let is_io = error.sqlite_error_code() == Some(rusqlite::ErrorCode::SystemIoFailure);
@@ -46,4 +48,11 @@ pub(crate) fn at_line(line: u64, problem: impl std::fmt::Display) -> JobError {
 /// For `map_err`: names the file that an I/O error is about.
 pub(crate) fn in_file<E: Into<io::Error>>(path: &Path) -> impl Fn(E) -> JobError {
     move |cause| JobError::File { path: path.into(), cause: cause.into() }
+}
+
+pub(crate) fn unusable(path: &Path) -> JobError {
+    JobError::Input(format!(
+        "{} is damaged and there is no whole copy of it, so what was sent is not known. Restore it, or send everything again with `restart`",
+        path.display()
+    ))
 }

@@ -1,22 +1,43 @@
-//! Imports and exports on top of Paceline's client. After any crash or pause, the same job carries
-//! on with nothing lost and nothing repeated. Nothing here paces or retries a request.
+//! Jobs on top of Paceline's client: [`send`], [`import`] and [`export`]. After any crash or pause,
+//! the same job carries on with nothing lost and nothing repeated.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), paceline::BoxError> {
+//! # use paceline_sandbox::{Api, Config, Sandbox};
+//! # let sandbox = Sandbox::start("127.0.0.1:0".parse()?, Config::new(Api::Norbelys)).await?;
+//! # let (api, folder) = (sandbox.url(), tempfile::tempdir()?);
+//! # let (file, state_dir) = (folder.path().join("people.csv"), folder.path().join("state"));
+//! use paceline::{Client, Pacer};
+//! use paceline_jobs::import::Import;
+//! use paceline_jobs::Control;
+//!
+//! std::fs::write(&file, "email\nada@example.com\nalan@example.com\n")?;
+//! let client = Client::with_pacer(Pacer::builder().bearer(&api, "ak_test").build()?)?;
+//! let import = Import::new(file, format!("{api}/v1/people"), state_dir);
+//! let summary = import.check(&client)?.run(&Control::default()).await?;
+//! assert_eq!(summary.done, 2);
+//! # Ok(()) }
+//! ```
+//!
+//! Where a message names a setting, it writes the field's name in backticks, such as `` `restart` ``.
 
-mod confirm;
 mod control;
 mod database;
+mod digest;
+mod engine;
 mod error;
 pub mod export;
+mod files;
+mod identity;
 pub mod import;
-mod rows;
-mod spreadsheet;
+pub mod send;
+mod sinks;
+mod sources;
 mod template;
-pub mod text;
 mod v1;
-mod watch;
 
-pub use confirm::{Conclusion, Confirmer, Expectation, Sent};
 pub use control::Control;
-pub use database::{Schema, lock_beside, open_database};
+pub use engine::{Expectation, Halt};
 pub use error::JobError;
-pub use rows::{Format, Reading};
-pub use watch::{Finding, Halt, Watch};
+pub use sources::text::decode_stream;
+pub use sources::{Format, InputOptions};

@@ -35,6 +35,7 @@ mod coding;
 mod credentials;
 mod driver;
 mod error;
+mod hook;
 mod layer;
 #[cfg(feature = "middleware")]
 mod middleware;
@@ -42,8 +43,6 @@ mod options;
 mod pacer;
 #[cfg(feature = "client")]
 mod pager;
-#[doc(hidden)]
-pub mod private;
 mod queue;
 mod redact;
 mod response;
@@ -51,7 +50,6 @@ mod store;
 mod target;
 pub mod traffic;
 pub mod webhook;
-mod witness;
 
 pub use body::Body;
 pub use builder::Builder;
@@ -59,6 +57,7 @@ pub use builder::Builder;
 pub use client::{Client, Connections, Request, Response, Sending};
 pub use credentials::Token;
 pub use error::{Attempt, Error, ErrorKind};
+pub use hook::AttemptHook;
 pub use layer::{Pace, PaceLayer};
 pub use options::Options;
 pub use paceline_core::json::RawJson;
@@ -75,7 +74,6 @@ pub use pager::{PageError, Pager};
 pub use redact::Secrets;
 pub use response::{Report, ResponseBody};
 pub use store::{Store, StoreError};
-pub use witness::Witness;
 
 /// Any error from a service, a body or a token provider.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

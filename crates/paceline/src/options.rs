@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Priority, Witness};
+use crate::{AttemptHook, Priority};
 
 /// What a caller says about one request. With the layer or the middleware, add it to the
 /// request's extensions.
@@ -29,7 +29,7 @@ pub struct Options {
     pub(crate) is_read: bool,
     /// The request is a guess, so a 5xx is no sign of an outage and is not retried.
     pub(crate) is_guess: bool,
-    pub(crate) witness: Option<Arc<dyn Witness>>,
+    pub(crate) hook: Option<Arc<dyn AttemptHook>>,
 }
 
 impl Options {
@@ -65,9 +65,9 @@ impl Options {
         Self { idempotent: true, ..self }
     }
 
-    /// Tells `witness` of each attempt before it leaves.
-    pub fn witness(self, witness: Arc<dyn Witness>) -> Self {
-        Self { witness: Some(witness), ..self }
+    /// Tells `hook` of each attempt before it leaves.
+    pub fn hook(self, hook: Arc<dyn AttemptHook>) -> Self {
+        Self { hook: Some(hook), ..self }
     }
 
     /// Streams the body through unrecorded, so the request is sent once and never retried.

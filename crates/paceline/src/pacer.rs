@@ -145,6 +145,18 @@ impl Pacer {
         secrets
     }
 
+    /// The fixed credentials that this pacer sends to the origin of `url`.
+    pub fn credentials_for(&self, url: &str) -> HeaderMap {
+        let origin = crate::target::origin_of(url).ok();
+        let bound =
+            self.0.config.credentials.iter().filter(|it| Some(&it.origin) == origin.as_ref());
+        let fixed = bound.filter_map(|credential| match &credential.source {
+            Source::Fixed(value) => Some((credential.name.clone(), value.clone())),
+            Source::Provided { .. } => None,
+        });
+        fixed.collect()
+    }
+
     /// The longest stop that a call sits through.
     pub fn max_wait(&self) -> Duration {
         self.0.config.max_wait()

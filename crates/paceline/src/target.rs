@@ -17,7 +17,7 @@ pub(crate) struct Target<'a> {
 }
 
 /// A scheme, host and port.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Origin(String, String, u16);
 
 impl<'a> Target<'a> {

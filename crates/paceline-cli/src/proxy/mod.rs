@@ -121,7 +121,7 @@ pub(crate) async fn serve(args: Args) -> Result<Exit> {
     say("Draining. Press Ctrl-C again to stop at once.");
     tokio::select! {
         () = server.drain(args.drain) => {}
-        () = interrupts.next() => {}
+        _ = interrupts.next() => {}
     }
     for (_, _, pacer) in &proxies {
         crate::pacing::wrap_up(pacer).await;

@@ -51,7 +51,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     wrap_up(pacer).await;
     let CaughtUp { added, known, too_old } = tally.get();
     say(&format!("Events: {added} added to the inbox, {known} there already, {too_old} too old."));
-    if added > 0 && paceline_jobs::lock_beside(&path).is_ok() {
+    if added > 0 && paceline_storage::sqlite::lock(&path).is_ok() {
         let name = path.file_stem().unwrap_or_default().display();
         say(&format!(
             "Nothing is serving the inbox {name}. They are delivered once paceline webhooks serve runs on it."

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use http::{HeaderMap, HeaderValue, header};
 use paceline::webhook::Verifier;
 use paceline::{Connections, Pacer};
-use paceline_jobs::JobError;
 use paceline_proxy::{Server, Tls};
+use paceline_storage::sqlite::OpenError;
 use paceline_webhooks::{Delivery, Destination, Inbox, Receiver, Retention};
 
 use super::SchemeArgs;
@@ -79,8 +79,8 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let destination = args.destination()?;
     let tls = args.tls()?;
     let path = args.scheme.path()?;
-    let _lock = paceline_jobs::lock_beside(&path).map_err(|error| match error {
-        JobError::Busy => {
+    let _lock = paceline_storage::sqlite::lock(&path).map_err(|error| match error {
+        OpenError::Busy => {
             anyhow::anyhow!("another process serves this inbox; name a second one with --inbox")
         }
         other => other.into(),
@@ -108,13 +108,13 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let failed = "standard output cannot be written; the events are kept for the next run";
     tokio::select! {
         ended = &mut delivery => return ended.context(failed).map(|()| Exit::Complete),
-        () = interrupts.next() => drop(stop),
+        _ = interrupts.next() => drop(stop),
     }
     // Whatever is cut short here is still in the inbox.
     let ending = async { tokio::join!(server.drain(DRAIN), tokio::time::timeout(DRAIN, delivery)) };
     tokio::select! {
         _ = ending => {}
-        () = interrupts.next() => {}
+        _ = interrupts.next() => {}
     }
     Ok(Exit::Complete)
 }

@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::harness::*;
 use crate::import::people;
+use crate::send::posts;
 
 fn kills() -> usize {
     std::env::var("PACELINE_KILLS").map_or(15, |kills| kills.parse().unwrap())
@@ -51,6 +52,21 @@ async fn an_import_loses_and_repeats_nothing() {
     // A row sent twice under different keys would be rejected as a duplicate.
     scratch.run(&command).await.exits(0).says(&format!("{rows} done"));
     assert_eq!(api.tally().records, rows);
+}
+
+#[tokio::test]
+async fn a_send_loses_and_repeats_nothing_and_its_output_has_every_answer() {
+    let (api, scratch, lines) = (faulty(0).await, Scratch::new(), 300 + 60 * kills());
+    scratch.write("in", posts(&format!("{}/v1/people", api.url()), lines));
+    let command = "send in -o out --profile norbelys --bearer-env TOKEN";
+    kill_again_and_again(&api, &scratch, &format!("{command} --concurrency 4")).await;
+    assert!(api.tally().records > 0 && api.tally().faults > 0);
+    let ran = scratch.run(command).await.exits(0);
+    let records = Ran { stdout: scratch.read("out"), ..ran }.records();
+    assert_eq!((api.tally().records, records.len()), (lines, lines));
+    for (n, record) in records.iter().enumerate() {
+        assert_eq!(record["body"]["email"], format!("{n:04}@x.io"));
+    }
 }
 
 #[tokio::test]

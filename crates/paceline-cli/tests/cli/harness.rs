@@ -193,6 +193,14 @@ impl Mock {
         latency: Duration,
         script: impl FnMut(&Seen) -> Response + Send + 'static,
     ) -> Self {
+        Self::on(0, latency, script).await
+    }
+
+    pub(crate) async fn on(
+        port: u16,
+        latency: Duration,
+        script: impl FnMut(&Seen) -> Response + Send + 'static,
+    ) -> Self {
         let (script, log) = (Arc::new(Mutex::new(script)), Arc::new(Mutex::new(Vec::new())));
         let kept = log.clone();
         let handler = move |method, uri, headers, body: Bytes| async move {
@@ -207,7 +215,8 @@ impl Mock {
             tokio::time::sleep(latency).await;
             response
         };
-        let (listener, url) = listen().await;
+        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
         let routes =
             axum::Router::new().fallback(handler).layer(axum::extract::DefaultBodyLimit::disable());
         tokio::spawn(async { axum::serve(listener, routes).await });

@@ -1,6 +1,7 @@
 //! The real binary, against servers on loopback.
 
 mod crashes;
+mod destination;
 mod explain;
 mod export;
 mod files;
@@ -9,6 +10,7 @@ mod import;
 mod invented;
 mod outcomes;
 mod proxy;
+mod resume;
 mod sandbox;
 mod send;
 mod sharing;

@@ -8,13 +8,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;
 
-fn posts(url: &str, count: usize) -> String {
+pub(crate) fn posts(url: &str, count: usize) -> String {
     (0..count)
         .map(|n| format!("{}\n", json!({"url": url, "json": {"email": format!("{n:04}@x.io")}})))
         .collect()
 }
 
-fn bodies(count: usize) -> Vec<String> {
+pub(crate) fn bodies(count: usize) -> Vec<String> {
     (0..count).map(|n| format!(r#"{{"email":"{n:04}@x.io"}}"#)).collect()
 }
 

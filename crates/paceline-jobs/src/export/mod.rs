@@ -1,5 +1,7 @@
 //! Writes every record of a paginated list to a file, once.
 
+mod checkpoint;
+mod open;
 mod order;
 mod seen;
 mod store;
@@ -13,10 +15,13 @@ use http::Method;
 use paceline::{Client, Page, PageError, Pager, Paging, Position};
 use parking_lot::Mutex;
 
-use crate::error::{Result, damaged};
-use crate::{Control, Halt, JobError, Watch};
+use crate::engine::{StopPolicy, joined};
+use crate::error::Result;
+use crate::identity::{Account, Change};
+use crate::{Control, Halt, JobError};
+use checkpoint::{OVERLAP, Scan};
 use order::Order;
-use store::{Intake, OVERLAP, Scan, Store};
+use store::{Intake, Store};
 
 /// A checkpoint is made this often, and whenever a page keeps us waiting this long.
 const COMMIT_EVERY: Duration = Duration::from_millis(250);
@@ -25,8 +30,12 @@ const FRUITLESS_RESCANS: u32 = 2;
 /// Following slows from the first of these to the second while nothing arrives.
 const POLL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
+/// How many pages are searched for known records, after the credential has changed.
+const MAX_PAGES_COMPARED: usize = 20;
+
 /// An export. The same output file is the same job.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Export {
     /// The list.
     pub url: String,
@@ -42,6 +51,8 @@ pub struct Export {
     pub follow: bool,
     /// Replaces an earlier export.
     pub restart: bool,
+    /// Carries on although the credential or a header has changed.
+    pub same_account: bool,
     /// Where the checkpoint is kept.
     pub state_dir: PathBuf,
 }
@@ -64,6 +75,7 @@ pub struct Summary {
 
 /// Why an export ended.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Ending {
     /// It has every record, for this reason.
     Complete(String),
@@ -78,24 +90,59 @@ struct Run<'a> {
     store: Arc<Mutex<Store>>,
     control: &'a Control,
     has_told_plan: bool,
+    account: Account,
 }
 
 impl Export {
+    /// An export to JSON Lines, with the paging worked out.
+    pub fn new(
+        url: impl Into<String>,
+        output: impl Into<PathBuf>,
+        state_dir: impl Into<PathBuf>,
+    ) -> Self {
+        Self {
+            url: url.into(),
+            output: output.into(),
+            state_dir: state_dir.into(),
+            csv: false,
+            paging: Paging::default(),
+            incremental: false,
+            follow: false,
+            restart: false,
+            same_account: false,
+        }
+    }
+
     /// Starts the export or carries it on.
-    pub async fn run(self, client: &Client, control: &Control) -> Result<Summary> {
-        let pager = Pager::new(client, &self.url, self.paging.clone())
-            .map_err(|error| JobError::Input(error.to_string()))?;
-        let secrets = client.pacer().secrets_with(&self.url, &self.paging.headers);
-        let store = Store::open(&self, secrets)?;
+    pub async fn run(self, client: &Client, control: &Control) -> Result<Summary, JobError> {
+        let invalid = |error: &dyn std::fmt::Display| JobError::Input(error.to_string());
+        let pager =
+            Pager::new(client, &self.url, self.paging.clone()).map_err(|it| invalid(&it))?;
+        let url = self.url.trim().parse().map_err(|it| invalid(&it))?;
+        let store = open::open(&self, client.pacer(), &url)?;
         let (before, is_finished) = (store.checkpoint.records, store.checkpoint.position.is_none());
-        let mut run =
-            Run { pager, store: Arc::new(Mutex::new(store)), control, has_told_plan: false };
+        let account = Account::of(client.pacer(), &url, &self.paging.headers);
+        let mut run = Run {
+            pager,
+            store: Arc::new(Mutex::new(store)),
+            control,
+            has_told_plan: false,
+            account,
+        };
+        let checked = control.unless_stopped(run.check_account(self.same_account)).await;
+        let mut early_halt = checked.transpose()?.unwrap_or(Some(Halt::Interrupted));
         let (mut wait, mut has_changed) = (POLL.0, true);
         let ending = loop {
+            if let Some(halt) = early_halt.take() {
+                break Ending::Halted(halt);
+            }
             let had = run.store.lock().checkpoint.records;
             let ending = match is_finished && !(self.incremental || self.follow) {
-                true => Ending::Complete("it was complete already; --incremental adds what is new, and --restart starts again".into()),
-                false => run.catch_up().await?,
+                true => Ending::Complete("it was complete already; `incremental` adds what is new, and `restart` starts again".into()),
+                false => match control.unless_stopped(run.catch_up()).await {
+                    Some(ending) => ending?,
+                    None => run.store.lock().commit().map(|()| Ending::Halted(Halt::Interrupted))?,
+                },
             };
             if !matches!(ending, Ending::Complete(_)) {
                 break ending;
@@ -119,6 +166,38 @@ impl Export {
 }
 
 impl Run<'_> {
+    /// Carries on under another credential only if it finds the records that were written.
+    async fn check_account(&mut self, is_vouched: bool) -> Result<Option<Halt>> {
+        let checkpoint = self.store.lock().checkpoint.clone();
+        let earlier = checkpoint.account.as_ref().filter(|_| checkpoint.records > 0 && !is_vouched);
+        let mut change = earlier.and_then(|earlier| self.account.change_since(earlier));
+        if change == Some(Change::Credential) {
+            let place = checkpoint.position.as_ref().or(checkpoint.last_page.as_ref());
+            self.pager.seek(place.map(Position::rewound).unwrap_or_default());
+            for _ in 0..MAX_PAGES_COMPARED {
+                let page = match self.pager.next_page().await {
+                    Ok(Some(page)) => page,
+                    Err(PageError::Request(error)) => return Ok(Some(halt_for(&error).0)),
+                    _ => break,
+                };
+                if let Some(is_known) = self.store.lock().recognizes(&page)? {
+                    change = change.filter(|_| !is_known);
+                    break;
+                }
+            }
+        }
+        if let Some(change) = change {
+            return Err(change.refusal("choose another output, or replace this one with `restart`"));
+        }
+        self.save_account().map(|()| None)
+    }
+
+    fn save_account(&self) -> Result<()> {
+        let mut store = self.store.lock();
+        store.checkpoint.account = Some(self.account.clone());
+        store.commit()
+    }
+
     /// Reads until the output has every record that the list has now.
     async fn catch_up(&mut self) -> Result<Ending> {
         if self.store.lock().checkpoint.position.is_none() {
@@ -168,14 +247,9 @@ impl Run<'_> {
                     error.to_string()
                 }
                 Err(PageError::Request(error)) => {
-                    let mut watch = Watch::new(true);
-                    let is_pending = watch.observe(&Method::GET, Some(&error)).is_pending;
-                    let otherwise = if is_pending {
-                        Halt::Interrupted
-                    } else {
-                        Halt::Failed(error.to_string())
-                    };
-                    return Ok(Ending::Halted(watch.into_halt().unwrap_or(otherwise)));
+                    let halt;
+                    (halt, self.account.needs_credential) = halt_for(&error);
+                    return self.save_account().map(|()| Ending::Halted(halt));
                 }
                 Err(error) => return self.give_up(error),
             };
@@ -266,7 +340,7 @@ impl Run<'_> {
             let intake = store.add(&page)?;
             commit.then(|| store.commit()).transpose().map(|_| intake)
         });
-        async { task.await.map_err(damaged)? }
+        async { joined(task.await) }
     }
 
     fn finish_run(&mut self, reason: String) -> Result<Ending> {
@@ -289,6 +363,15 @@ impl Run<'_> {
         store.checkpoint.position = Some(Position::default());
         store.commit().map(|()| Ending::Incomplete(error))
     }
+}
+
+/// Why a failed request stops the job, and whether it asks for another credential.
+fn halt_for(error: &paceline::Error) -> (Halt, bool) {
+    let mut policy = StopPolicy::new(true);
+    let is_pending = policy.observe(&Method::GET, error).is_pending;
+    let otherwise = if is_pending { Halt::Interrupted } else { Halt::Failed(error.to_string()) };
+    let needs_credential = policy.needs_credential();
+    (policy.into_halt().unwrap_or(otherwise), needs_credential)
 }
 
 /// What a finished scan cannot vouch for, to follow the evidence of its end.

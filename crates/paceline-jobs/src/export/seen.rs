@@ -7,7 +7,7 @@ use paceline::{Plan, RawJson};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::value::RawValue;
 
-use crate::database::{Digest16, digest};
+use crate::digest::{Digest, digest};
 use crate::error::Result;
 
 /// One row for each id: how many records with it are in the output, the run that wrote the first,
@@ -52,7 +52,7 @@ struct Row {
 }
 
 struct Keys {
-    id: Digest16,
+    id: Digest,
     content: i64,
     has_id: bool,
 }
@@ -75,7 +75,7 @@ impl Seen<'_> {
             return Ok((Meeting::New, false));
         };
         let is_first_content = row.content == keys.content;
-        let version = digest([&keys.id[..], &keys.content.to_le_bytes()]);
+        let version = digest([&keys.id.0[..], &keys.content.to_le_bytes()]);
         let last_met = if is_first_content {
             Some(row.content_scan)
         } else {
@@ -109,16 +109,22 @@ impl Seen<'_> {
     /// Whether most of a page's known records differ from what was written, as they do when each
     /// carries its age or a signed link.
     pub(super) fn is_volatile(&self, records: &[&RawValue]) -> Result<bool> {
+        let (known, changed) = self.compare(records)?;
+        Ok(changed > 1 && 2 * changed > known)
+    }
+
+    /// How many of these records an earlier scan met by id, and how many of those now differ.
+    pub(super) fn compare(&self, records: &[&RawValue]) -> Result<(usize, usize)> {
         let (mut known, mut changed) = (0, 0);
         for keys in records.iter().map(|record| self.keys(record)) {
             if let Some(row) = self.find(keys.id)?.filter(|row| row.scan != self.scan) {
-                let version = digest([&keys.id[..], &keys.content.to_le_bytes()]);
+                let version = digest([&keys.id.0[..], &keys.content.to_le_bytes()]);
                 known += 1;
                 changed +=
                     usize::from(row.content != keys.content && self.find(version)?.is_none());
             }
         }
-        Ok(changed > 1 && 2 * changed > known)
+        Ok((known, changed))
     }
 
     fn keys(&self, record: &RawValue) -> Keys {
@@ -130,12 +136,12 @@ impl Seen<'_> {
             .map(|id| digest([record.at("type").map_or("", RawValue::get), &id]));
         Keys {
             id: id.unwrap_or(content),
-            content: i64::from_le_bytes(std::array::from_fn(|index| content[index])),
+            content: i64::from_le_bytes(std::array::from_fn(|index| content.0[index])),
             has_id: id.is_some(),
         }
     }
 
-    fn find(&self, key: Digest16) -> Result<Option<Row>> {
+    fn find(&self, key: Digest) -> Result<Option<Row>> {
         let query = "SELECT written, run, scan, met, content, content_scan FROM seen WHERE key = ?";
         let found = self
             .connection
@@ -152,7 +158,7 @@ impl Seen<'_> {
         }))
     }
 
-    fn save(&self, key: Digest16, row: Row) -> Result<()> {
+    fn save(&self, key: Digest, row: Row) -> Result<()> {
         let values =
             params![key, row.written, row.run, row.scan, row.met, row.content, row.content_scan];
         self.connection

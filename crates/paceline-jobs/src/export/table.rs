@@ -8,12 +8,12 @@ use indexmap::{IndexMap, IndexSet};
 use paceline::RawJson;
 use serde_json::value::RawValue;
 
-use crate::spreadsheet;
+use crate::sinks::spreadsheet;
 
 /// As many as a spreadsheet has.
-const MOST_COLUMNS: usize = 16_384;
+const MAX_COLUMNS: usize = 16_384;
 /// Deeper objects stay JSON, in one cell.
-const DEEPEST: usize = 4;
+const MAX_DEPTH: usize = 4;
 
 /// `names` are the columns of records that are arrays.
 pub(super) fn convert(lines: &Path, names: &[String], out: impl Write) -> io::Result<()> {
@@ -25,7 +25,7 @@ pub(super) fn convert(lines: &Path, names: &[String], out: impl Write) -> io::Re
     let mut columns = IndexSet::new();
     for record in records()? {
         columns.extend(record?.into_keys());
-        if columns.len() > MOST_COLUMNS {
+        if columns.len() > MAX_COLUMNS {
             return Err(io::Error::other(
                 "the records have over 16,384 different fields; export JSON Lines instead",
             ));
@@ -57,7 +57,8 @@ fn cells(line: &str, names: &[String]) -> io::Result<IndexMap<String, String>> {
 }
 
 fn flatten(mut name: String, value: &RawValue, depth: usize, cells: &mut IndexMap<String, String>) {
-    if let Some(members) = value.members().filter(|members| depth < DEEPEST && !members.is_empty())
+    if let Some(members) =
+        value.members().filter(|members| depth < MAX_DEPTH && !members.is_empty())
     {
         for (inner, value) in members {
             flatten(

@@ -1,44 +1,48 @@
 //! Sends each record of a file to an API, once.
 
-mod journal;
+mod adopt;
+mod check;
+mod mended;
 mod plan;
 mod report;
-mod sender;
 mod shape;
 mod stage;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::{HeaderMap, Method};
 use paceline::Client;
 use paceline::judge::Judge;
 use parking_lot::Mutex;
-use tokio::task::{JoinSet, spawn_blocking};
-use url::Url;
+use tokio::task::spawn_blocking;
 
-use crate::database::{Database, anchored, digest, hex};
-use crate::error::{Result, damaged};
-use crate::{Confirmer, Control, Expectation, Halt, JobError, Reading, Watch};
-use journal::{Entry, Fate, Journal};
-use plan::Backlog;
-use sender::{Sender, Unit};
+use crate::engine::journal::{Journal, Writer};
+use crate::engine::{Confirmer, Engine, Feed, Rules, StopPolicy, joined};
+use crate::error::Result;
+use crate::identity::Account;
+use crate::{Control, Expectation, Halt, InputOptions, JobError};
+use plan::Plan;
 pub use shape::{Shape, Type};
 use stage::Staged;
 
 /// An import. The same file, method and URL are the same job.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Import {
     /// The records.
     pub file: PathBuf,
     /// Where they go. `{column}` is filled in from each row.
     pub url: String,
-    /// The method.
+    /// Where the journal is kept.
+    pub state_dir: PathBuf,
+    /// The default is POST. With PUT or PATCH, a row is sent whenever it differs from what was last
+    /// sent for its URL or key.
     pub method: Method,
     /// Headers for every request.
     pub headers: HeaderMap,
     /// How to read the file.
-    pub reading: Reading,
+    pub input: InputOptions,
     /// How to turn its rows into JSON.
     pub shape: Shape,
     /// The columns that a row is known by. With none, it is known by all of its content.
@@ -53,28 +57,29 @@ pub struct Import {
     pub expectation: Expectation,
     /// Sends no more than this many rows in this run.
     pub first: Option<u64>,
-    /// Only says what would be sent.
-    pub dry_run: bool,
     /// What to do with rows whose outcome is unknown.
     pub unknown: Option<Settle>,
     /// Sends rejected rows again although they have not changed.
     pub retry_rejected: bool,
     /// Forgets earlier runs.
     pub restart: bool,
+    /// Carries on although the credential or a header has changed.
+    pub same_account: bool,
     /// Names the job, in place of its file.
     pub job: Option<String>,
     /// Where rejected rows go.
     pub rejects: Option<PathBuf>,
     /// Where each row's outcome goes.
     pub results: Option<PathBuf>,
-    /// The most requests under way.
+    /// Keeps each answer, and writes them to this file as JSON Lines.
+    pub answers: Option<PathBuf>,
+    /// The most requests under way. The default is 32.
     pub concurrency: usize,
-    /// Where the journal is kept.
-    pub state_dir: PathBuf,
 }
 
 /// The user's word on rows whose outcome is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Settle {
     /// They were not stored.
     Resend,
@@ -82,7 +87,7 @@ pub enum Settle {
     Done,
 }
 
-/// Where a job stands. The seven counts add up to `rows`.
+/// Where a job stands. The eight counts add up to `rows`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
@@ -90,6 +95,8 @@ pub struct Summary {
     pub rows: u64,
     /// Stored, in this run or an earlier one.
     pub done: u64,
+    /// Stored, and edited since. A second POST would make a second record, so they are not sent.
+    pub changed: u64,
     /// Turned down by the API.
     pub rejected: u64,
     /// Not stored, because the server kept failing. The next run tries them again.
@@ -114,71 +121,45 @@ pub struct Summary {
 
 /// An import whose whole input has been checked.
 pub struct Checked {
-    import: Import,
+    plan: Plan,
     client: Client,
-    url: Url,
-    database: Database,
+    journal: Journal,
+    account: Account,
     staged: Staged,
-    open: Vec<Unit>,
-    backlog: Backlog,
+    /// A journal of format 1 that this one has taken over.
+    adopted: Option<crate::database::Database>,
 }
 
 impl Import {
-    /// Reads the whole file and the journal. It blocks, and sends nothing.
-    pub fn check(self, client: &Client) -> Result<Checked> {
-        let url = self.base_url()?;
-        let path = anchored(&self.file)?;
-        let source =
-            self.job.clone().unwrap_or_else(|| original_of(&path).to_string_lossy().into());
-        let id = hex(digest([
-            source.as_str(),
-            self.method.as_str(),
-            &crate::v1::masked_url(&self.url, client.pacer().secrets()),
-        ]));
-        let database = journal::open(&self.state_dir, &format!("import-{id}"))?;
-        let staged = stage::stage(&self, &database.connection)?;
-        if self.restart && self.dry_run {
-            // Never committed.
-            database.connection.execute_batch("BEGIN")?;
-        }
-        if self.restart {
-            database.connection.execute_batch("DELETE FROM rows; DELETE FROM requests")?;
-        }
-        if !self.dry_run {
-            for chosen in [&self.results, &self.rejects] {
-                let writable = report::draft_beside(chosen.as_ref().unwrap_or(&self.file));
-                writable.map_err(|cause| {
-                    JobError::Input(format!(
-                        "{cause}; name other places with --results and --rejects"
-                    ))
-                })?;
-            }
-        }
-        plan::check_columns(&self, &database, &staged)?;
-        let lifetime =
-            client.pacer().key_lifetime(url.host_str().unwrap_or_default(), &self.method);
-        let open = plan::recover(
-            &self,
-            &database,
-            lifetime,
-            client.pacer().profile(url.host_str().unwrap_or_default()).is_idempotent(&self.method),
-        )?;
-        let backlog = Backlog::new(&self, &database)?;
-        Ok(Checked { import: self, client: client.clone(), url, database, staged, open, backlog })
-    }
-
-    fn base_url(&self) -> Result<Url> {
-        let invalid = |why: &str| JobError::Input(why.into());
-        let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| invalid("the URL must start with http:// or https://"))?;
-        match () {
-            () if url.authority().contains(['{', '}']) => {
-                Err(invalid("a row cannot choose the URL's host"))
-            }
-            () if self.batch.is_some() && self.url.contains('{') => {
-                Err(invalid("with --batch, the URL cannot depend on a row"))
-            }
-            () => Ok(url),
+    /// An import by POST, with everything else worked out.
+    pub fn new(
+        file: impl Into<PathBuf>,
+        url: impl Into<String>,
+        state_dir: impl Into<PathBuf>,
+    ) -> Self {
+        Self {
+            file: file.into(),
+            url: url.into(),
+            state_dir: state_dir.into(),
+            method: Method::POST,
+            headers: HeaderMap::new(),
+            input: InputOptions::default(),
+            shape: Shape::default(),
+            key: Vec::new(),
+            batch: None,
+            wrap: None,
+            all_or_nothing: false,
+            expectation: Expectation::default(),
+            first: None,
+            unknown: None,
+            retry_rejected: false,
+            restart: false,
+            same_account: false,
+            job: None,
+            rejects: None,
+            results: None,
+            answers: None,
+            concurrency: 32,
         }
     }
 
@@ -189,10 +170,6 @@ impl Import {
     fn retries_rejects(&self) -> bool {
         self.retry_rejected || self.is_rejects_file()
     }
-
-    fn has_body(&self) -> bool {
-        self.batch.is_some() || !matches!(self.method, Method::GET | Method::HEAD | Method::DELETE)
-    }
 }
 
 impl Checked {
@@ -200,127 +177,92 @@ impl Checked {
     pub fn describe(&self) -> String {
         let Staged { layout, rows, nulls } = &self.staged;
         let mut text = format!("Read {rows} rows as {}.", layout.description);
-        text.extend(
-            (!layout.columns.is_empty()).then(|| format!("\nColumns: {:?}", layout.columns)),
-        );
-        text.extend(
-            (*nulls > 0).then(|| format!("\n{nulls} fields are null, and would be cleared.")),
-        );
-        let edited = "SELECT count(*) FROM input JOIN rows USING (content, nth) WHERE state = 'done' AND rows.request != input.request";
-        let edited = (!self.import.key.is_empty()).then(|| {
-            self.database.connection.query_row(edited, [], |row| row.get::<_, i64>(0)).ok()
-        });
-        text.extend(edited.flatten().filter(|rows| *rows > 0).map(|rows| {
-            format!("\n{rows} rows have changed since they were stored, and are not sent again.")
-        }));
-        let left = self.rows_to_send();
-        text.extend(
-            (left < *rows).then(|| format!("\n{left} of them are to be sent in this run.")),
-        );
+        if !layout.columns.is_empty() {
+            text += &format!("\nColumns: {:?}", layout.columns);
+        }
+        if *nulls > 0 {
+            text += &format!("\n{nulls} fields are null, and would be cleared.");
+        }
+        if self.plan.rows < *rows {
+            text += &format!("\n{} of them are to be sent in this run.", self.plan.rows);
+        }
         text
     }
 
-    fn rows_to_send(&self) -> u64 {
-        self.backlog.rows + self.open.iter().map(|unit| unit.members.len() as u64).sum::<u64>()
-    }
-
-    /// The first request in words, and the number of requests.
-    pub fn preview(mut self) -> Result<(Option<String>, u64)> {
-        let show = |unit: &Unit| {
-            let body: String =
-                unit.body.chars().take(if self.import.has_body() { 4000 } else { 0 }).collect();
-            format!("{} {}\n{body}", self.import.method, unit.url)
-        };
-        let (mut first, mut requests) = (self.open.first().map(show), self.open.len() as u64);
-        while let Some(unit) = self.backlog.next(&self.import)? {
-            first.get_or_insert_with(|| show(&unit));
-            requests += 1;
-        }
-        Ok((first, requests))
+    /// The first request in words, and the number of requests. Nothing is sent or saved.
+    pub fn preview(self) -> Result<(Option<String>, u64), JobError> {
+        let (mut first, mut count) = (None, 0);
+        self.plan.for_each_batch(&self.journal.ledger, |batch| {
+            first.get_or_insert_with(|| {
+                let request = batch.request;
+                let body: String =
+                    String::from_utf8_lossy(&request.body).chars().take(4000).collect();
+                format!("{} {}\n{body}", request.method, request.url)
+            });
+            count += 1;
+            true
+        })?;
+        Ok((first, count))
     }
 
     /// Sends what is left.
-    pub async fn run(self, control: &Control) -> Result<Summary> {
-        control.set_total(Some(self.rows_to_send()));
-        let Self { import, client, url, database, staged, mut open, mut backlog } = self;
-        let (journal, writer) = Journal::start(database);
-        let (pacer, host) = (client.pacer(), url.host_str().unwrap_or_default());
-        let secrets = pacer.secrets_with(&import.url, &import.headers);
+    pub async fn run(self, control: &Control) -> Result<Summary, JobError> {
+        let Self { plan, client, journal, mut account, staged, adopted } = self;
+        let import = plan.import.clone();
+        report::check_places(&import)?;
         let judge = match import.batch {
             Some(_) => Judge::new().batches(import.wrap.as_deref().unwrap_or_default()),
             None => Judge::new(),
         };
-        let confirmer = Confirmer::new(
-            &client,
-            judge.all_or_nothing(import.all_or_nothing),
-            &import.expectation,
-            control,
-        )?;
-        let sender = Arc::new(Sender {
-            profile: pacer.profile(host),
-            key_lifetime: pacer.key_lifetime(host, &import.method),
-            import: import.clone(),
-            client: client.clone(),
-            journal,
-            control: control.clone(),
-            secrets,
-            watch: Mutex::new(Watch::new(true)),
-            suspects: Mutex::default(),
-            confirmer,
-        });
-        // An outcome is queued before its place is given to the next request, so a crash leaves no
-        // more than `concurrency` requests open.
-        let (mut tasks, mut reading) = (JoinSet::new(), Ok(()));
-        let mut goes_alone = import.batch.is_some();
-        while !control.is_stopped() {
-            match open.pop().map_or_else(|| backlog.next(&import), |unit| Ok(Some(unit))) {
-                Ok(Some(unit)) => {
-                    let sender = sender.clone();
-                    tasks.spawn(async move { sender.see_through(unit).await });
-                }
-                other => {
-                    reading = other.map(drop);
-                    break;
-                }
-            }
-            // The first batch goes alone, in case its answer cannot be understood.
-            if std::mem::take(&mut goes_alone) || tasks.len() >= import.concurrency {
-                tasks.join_next().await;
-            }
-        }
-        tasks.join_all().await;
-        let mut watch = std::mem::replace(&mut *sender.watch.lock(), Watch::new(true));
-        if !import.url.contains('{') && !import.retries_rejects() {
-            watch.blame_missing_url();
-        }
-        if watch.blames_the_run() {
-            let fates = sender.suspects.lock().iter().map(|row| (*row, Fate::Pending)).collect();
-            sender.journal.queue(Entry::Settled { key: String::new(), fates });
-        }
-        drop(sender);
-        let (database, written) = writer.await.map_err(damaged)?;
-        written.and(reading)?;
-        let summary = spawn_blocking(move || report::write(&import, &database, &staged))
-            .await
-            .map_err(damaged)??;
-        let halt = watch.into_halt().or(control.is_stopped().then_some(Halt::Interrupted));
-        Ok(Summary {
-            halt: halt.filter(|halt| {
-                summary.pending > 0 || matches!(halt, Halt::Failed(_) | Halt::Inconclusive(_))
-            }),
-            ..summary
-        })
-    }
-}
+        let judge = judge.all_or_nothing(import.all_or_nothing);
+        let confirmer = Confirmer::new(&client, judge, &import.expectation, control)?;
+        control.set_total(Some(plan.rows));
+        let Journal { log, ledger, .. } = joined(spawn_blocking(|| journal.begin()).await)?;
+        adopted.map_or(Ok(()), crate::database::Database::delete)?;
 
-/// The file that a rejects file came from, so that the two are one job. Any other is its own.
-fn original_of(path: &Path) -> PathBuf {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let Some((stem, _)) = name.split_once(".rejects.") else {
-        return path.into();
-    };
-    let own = path.extension().unwrap_or_default().to_string_lossy();
-    let extensions = [&*own, "xlsx", "json", "ndjson", "txt", "csv", "tsv"];
-    let originals = extensions.map(|extension| path.with_file_name(format!("{stem}.{extension}")));
-    originals.into_iter().find(|original| original.exists()).unwrap_or(path.into())
+        let (writer, writing) = Writer::start(log, control.clone());
+        let engine = Arc::new(Engine {
+            client,
+            control: control.clone(),
+            confirmer,
+            policy: Mutex::new(StopPolicy::new(true)),
+            journal: writer,
+            sink: None,
+            rules: Rules {
+                // An outcome is queued before its place is given to the next request, so a crash
+                // leaves no more than this many open.
+                window: import.concurrency,
+                envelope: plan.envelope.clone(),
+                is_all_or_nothing: import.all_or_nothing,
+                is_one_endpoint: true,
+                keeps_order: plan.is_update,
+                saves_answers: import.answers.is_some(),
+            },
+        });
+        let (feed, mut batches) = Feed::new();
+        let feeding = spawn_blocking(move || {
+            plan.for_each_batch(&ledger, |batch| feed.push(batch)).map(|()| (plan, ledger))
+        });
+        engine.run(&mut batches).await;
+        drop(batches);
+        if !import.url.contains('{') && !import.retries_rejects() {
+            engine.policy.lock().blame_missing_url();
+        }
+        let ending = engine.end();
+        drop(engine);
+
+        let (log, (plan, ledger)) = (joined(writing.await)?, joined(feeding.await)?);
+        account.needs_credential = ending.needs_credential;
+        let conclude = move || {
+            let mut journal = Journal { log, ledger, has_begun: true };
+            journal.catch_up()?;
+            journal.set_account(&account)?;
+            report::write(&plan, &mut journal, &staged)
+        };
+        let summary = joined(spawn_blocking(conclude).await)?;
+        let matters = |halt: &Halt| {
+            summary.pending > 0 || matches!(halt, Halt::Failed(_) | Halt::Inconclusive(_))
+        };
+        Ok(Summary { halt: ending.halt.filter(matters), ..summary })
+    }
 }

@@ -1,197 +1,191 @@
-//! Works out what is left to send: requests that an earlier run left open, then rows not yet done.
+//! Works out which rows are to be sent, and puts them into requests.
 
-use std::collections::HashSet;
-use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
-use std::time::Duration;
+use http::{HeaderMap, HeaderValue, Method, header};
+use paceline::Pacer;
+use rusqlite::params;
+use url::Url;
 
-use rusqlite::{OptionalExtension, params};
-
-use super::journal::{Entry, Fate, Receipt, RowId, commit};
-use super::sender::{Unit, epoch_seconds};
 use super::shape::fill_url;
-use super::stage::Staged;
 use super::{Import, Settle};
 use crate::JobError;
-use crate::database::{Database, Digest16};
-use crate::error::{Result, damaged, in_file};
-use crate::rows::Cells;
+use crate::engine::item::{Batch, Envelope, Item, Request};
+use crate::engine::journal::Journal;
+use crate::engine::ledger::{self, Ledger, from_json};
+use crate::error::{Result, damaged};
+use crate::sources::Cells;
+use crate::template::Template;
 
 /// A batch is closed early once its rows come to this many bytes.
-const LARGEST_BATCH: usize = 900_000;
+const MAX_BATCH_BYTES: usize = 900_000;
 
-/// Rows are known by their columns too, so under other columns every row would look new.
-pub(super) fn check_columns(import: &Import, database: &Database, staged: &Staged) -> Result<()> {
-    let mut columns: Vec<String> =
-        staged.layout.columns.iter().map(|name| name.to_lowercase()).collect();
-    columns.sort();
-    let basis = if import.key.is_empty() {
-        format!("the columns {columns:?}")
-    } else {
-        format!("--key {}", import.key.join(","))
-    };
-    if let Some(earlier) = database.fact("basis")?.filter(|earlier| *earlier != basis) {
-        let strays = "SELECT EXISTS (SELECT 1 FROM requests) OR EXISTS (SELECT 1 FROM rows WHERE state IN ('done', 'unknown', 'unconfirmed', 'partial') AND content NOT IN (SELECT content FROM raw))";
-        if database.connection.query_row(strays, [], |row| row.get(0))? {
-            return Err(JobError::Input(format!(
-                "rows already sent were known by {earlier}, and now by {basis}, so they would be sent again; \
-                 change it back (--rename and --omit can reshape the request), or pass --restart to send every row"
-            )));
-        }
-    }
-    if import.dry_run { Ok(()) } else { database.set_fact("basis", &basis) }
-}
-
-/// The open requests that can safely be taken up again. The rest become unknown.
-pub(super) fn recover(
-    import: &Import,
-    database: &Database,
-    key_lifetime: Option<Duration>,
-    is_idempotent: bool,
-) -> Result<Vec<Unit>> {
-    let connection = &database.connection;
-    let mut query = connection.prepare(
-        "SELECT key, members, body, first_sent, location, receipt, status FROM requests",
-    )?;
-    let mut open = query.query([])?;
-    let (mut units, mut lost) = (Vec::new(), Vec::new());
-    while let Some(request) = open.next()? {
-        let members: Vec<RowId> =
-            serde_json::from_str(&request.get::<_, String>(1)?).map_err(damaged)?;
-        let (key, first_sent): (String, i64) = (request.get(0)?, request.get(3)?);
-        let (location, status) =
-            (request.get(4)?, request.get::<_, Option<u16>>(6)?.unwrap_or(202));
-        let accepted =
-            request.get::<_, Option<String>>(5)?.map(|body| Receipt { status, location, body });
-        let is_unconfirmed = "SELECT EXISTS (SELECT 1 FROM rows WHERE content = ? AND nth = ? AND state = 'unconfirmed')";
-        let is_settled = import.unknown.is_some()
-            && connection.query_row(
-                is_unconfirmed,
-                params![members[0].content, members[0].nth],
-                |row| row.get(0),
-            )?;
-        // A minute is kept in hand, and a clock that has gone back proves nothing.
-        let age = epoch_seconds() - first_sent;
-        let is_alive = key_lifetime.is_some_and(|life| {
-            (0..life.as_secs() as i64 - (life.as_secs() as i64 / 10).min(60)).contains(&age)
-        });
-        let is_safe = !is_settled && (accepted.is_some() || is_alive || is_idempotent);
-        match url_of(import, database, &members[0])?.filter(|_| is_safe) {
-            Some(url) => units.push(Unit {
-                key,
-                url,
-                body: request.get(2)?,
-                first_sent: Some(first_sent),
-                accepted,
-                members,
-                round: 0,
-            }),
-            None => {
-                let fate = Fate::Unknown("it was in flight when the job ended".into());
-                lost.push(Entry::Settled {
-                    key,
-                    fates: members.into_iter().map(|row| (row, fate.clone())).collect(),
-                });
-            }
-        }
-    }
-    if !import.dry_run {
-        commit(database, &lost)?;
-        let state =
-            import.unknown.map(|settle| if settle == Settle::Resend { "pending" } else { "done" });
-        connection.execute(
-            "UPDATE rows SET state = ?1, reason = NULL, shortfall = 0
-             WHERE state = 'unknown' AND ?1 IS NOT NULL OR state = 'partial' AND ?1 = 'done'",
-            [state],
-        )?;
-    }
-    Ok(units)
-}
-
-fn url_of(import: &Import, database: &Database, row: &RowId) -> Result<Option<String>> {
-    if !import.url.contains('{') {
-        return Ok(Some(import.url.clone()));
-    }
-    database
-        .connection
-        .execute_batch("CREATE INDEX IF NOT EXISTS temp.raw_by_content ON raw (content)")?;
-    let query = "SELECT cells FROM raw WHERE content = ? LIMIT 1";
-    let cells: Option<String> =
-        database.connection.query_row(query, [row.content], |row| row.get(0)).optional()?;
-    Ok(cells.and_then(|cells| fill_url(&import.url, &serde_json::from_str(&cells).ok()?).ok()))
-}
-
-/// The rows of requests whose outcome is not yet known.
-pub(super) fn open_rows(database: &Database) -> Result<HashSet<(Digest16, i64)>> {
-    let (mut open, mut query) =
-        (HashSet::new(), database.connection.prepare("SELECT members FROM requests")?);
-    for members in query.query_map([], |row| row.get::<_, String>(0))? {
-        let members: Vec<RowId> = serde_json::from_str(&members?).map_err(damaged)?;
-        open.extend(members.iter().map(|row| (row.content, row.nth)));
-    }
-    Ok(open)
-}
-
-/// The rows that are still to be sent, in a nameless file, so that the journal is free for writing.
-pub(super) struct Backlog {
+pub(super) struct Plan {
+    pub(super) import: Import,
+    pub(super) url: Template,
+    pub(super) has_row_urls: bool,
+    /// Each row changes a record that its URL or its key names.
+    pub(super) is_update: bool,
+    pub(super) envelope: Envelope,
+    /// How many rows this run is to send.
     pub(super) rows: u64,
-    lines: std::iter::Peekable<std::io::Lines<BufReader<std::fs::File>>>,
+    /// A request with no rows in it yet.
+    blank: Request,
 }
 
-impl Backlog {
-    pub(super) fn new(import: &Import, database: &Database) -> Result<Self> {
-        let open = open_rows(database)?;
-        let mut query = database.connection.prepare(
-            "SELECT content, nth, input.request, cells FROM input LEFT JOIN rows USING (content, nth)
-             WHERE state IS NULL OR state IN ('pending', 'failed') OR (state = 'rejected' AND (?1 OR rows.request != input.request))
-             ORDER BY seq",
-        )?;
-        let failed = in_file(&import.state_dir);
-        let mut file = BufWriter::new(tempfile::tempfile_in(&import.state_dir).map_err(&failed)?);
-        let (mut found, mut rows) = (query.query(params![import.retries_rejects()])?, 0);
-        while let Some(row) =
-            found.next()?.filter(|_| import.first.is_none_or(|first| rows < first))
-        {
-            let (content, nth, request): ([u8; 16], i64, [u8; 16]) =
-                (row.get(0)?, row.get(1)?, row.get(2)?);
-            if !open.contains(&(content, nth)) {
-                let (content, request) =
-                    (u128::from_be_bytes(content), u128::from_be_bytes(request));
-                writeln!(file, "{content:x} {nth:x} {request:x} {}", row.get::<_, String>(3)?)
-                    .map_err(&failed)?;
-                rows += 1;
-            }
+impl Plan {
+    pub(super) fn new(import: Import, pacer: &Pacer, base: &Url) -> Result<Self> {
+        let url = Template::parse(&import.url).map_err(JobError::Input)?;
+        let (method, has_row_urls) = (import.method.clone(), url.names().next().is_some());
+        let profile = pacer.profile(base.host_str().unwrap_or_default());
+        let changes_a_record =
+            method == Method::PATCH || (method == Method::PUT && profile.is_idempotent(&method));
+        let mut headers = HeaderMap::new();
+        if has_body(&import) {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        let mut file = file.into_inner().map_err(in_file(&import.state_dir))?;
-        file.rewind().map_err(&failed)?;
-        Ok(Self { rows, lines: BufReader::new(file).lines().peekable() })
+        headers.extend(import.headers.clone());
+        let (body, label) = Default::default();
+        Ok(Self {
+            is_update: changes_a_record && (has_row_urls || !import.key.is_empty()),
+            envelope: Envelope { is_array: import.batch.is_some(), path: import.wrap.clone() },
+            blank: Request { method, url: base.clone(), headers, body, cost: None, label },
+            import,
+            url,
+            has_row_urls,
+            rows: 0,
+        })
     }
 
-    /// The next request, with as many rows as a batch takes.
-    pub(super) fn next(&mut self, import: &Import) -> Result<Option<Unit>> {
-        let (mut rows, mut bytes, mut url) = (Vec::new(), 0, String::new());
-        while rows.len() < import.batch.unwrap_or(1) {
-            let fits = |line: &std::io::Result<String>| {
-                bytes == 0 || bytes + line.as_ref().map_or(0, String::len) < LARGEST_BATCH
-            };
-            let Some(line) =
-                self.lines.next_if(fits).transpose().map_err(in_file(&import.state_dir))?
-            else {
-                break;
-            };
-            let mut parts = line.splitn(4, ' ');
-            let mut number =
-                || u128::from_str_radix(parts.next().unwrap_or_default(), 16).map_err(damaged);
-            let id = RowId {
-                content: number()?.to_be_bytes(),
-                nth: number()? as i64,
-                request: number()?.to_be_bytes(),
-            };
-            let cells: Cells =
-                serde_json::from_str(parts.next().unwrap_or_default()).map_err(damaged)?;
-            let body = import.shape.body(&cells).map_err(damaged)?.0;
-            (url, bytes) = (fill_url(&import.url, &cells).map_err(damaged)?, bytes + body.len());
-            rows.push((id, body));
-        }
-        Ok((!rows.is_empty()).then(|| Unit::new(import, url, rows, 0)))
+    /// The condition, on the ledger's `items`, for a row that is to be sent afresh.
+    fn is_due(&self) -> String {
+        let (retries, is_update) = (self.import.retries_rejects(), self.is_update);
+        format!(
+            "open IS NULL AND (status IN ('pending', 'failed', 'unconfirmed')
+                OR status = 'rejected' AND ({retries} OR is_edited) OR {is_update} AND is_edited)"
+        )
     }
+
+    /// Settles what earlier runs left open, and counts what is to be sent.
+    pub(super) fn decide(&mut self, pacer: &Pacer, url: &Url, journal: &mut Journal) -> Result<()> {
+        let Import { method, unknown, first, .. } = &self.import;
+        journal.match_open_requests()?;
+        journal.keep_open_requests(|earlier, is_unconfirmed| {
+            !(is_unconfirmed && unknown.is_some())
+                && earlier.is_safe_to_resume(pacer, url.host_str().unwrap_or_default(), method)
+        })?;
+        if let Some(settle) = unknown {
+            let update =
+                "UPDATE outcomes SET status = ?1, reason = NULL, shortfall = NULL, answer = NULL
+                WHERE status = 'unknown' OR status = 'partial' AND ?1 = 'done'";
+            journal.revise(update, [if *settle == Settle::Resend { "pending" } else { "done" }])?;
+        }
+        if self.is_update && !self.import.is_rejects_file() {
+            self.keep_updates_in_order(journal)?;
+        }
+        let due =
+            journal.ledger.count(&format!("SELECT count(*) FROM items WHERE {}", self.is_due()))?;
+        let open = journal.ledger.count("SELECT count(open) FROM input")?;
+        self.rows = open + due.min(first.unwrap_or(u64::MAX));
+        Ok(())
+    }
+
+    /// A record must end as the last of its rows leaves it. So that row goes again if the file
+    /// used to have a later one, and a row goes again if one before it does.
+    fn keep_updates_in_order(&self, journal: &mut Journal) -> Result<()> {
+        let send_again = "UPDATE outcomes SET status = 'pending', reason = NULL FROM";
+        let has_lost_rows = "(SELECT content AS record, max(nth) AS last FROM input GROUP BY content)
+            WHERE content = record AND nth >= last AND EXISTS (
+                SELECT 1 FROM outcomes AS later WHERE later.content = record AND later.nth > last AND later.status != 'pending')";
+        journal.revise(&format!("{send_again} {has_lost_rows}"), [])?;
+        let follows_one = format!(
+            "(SELECT content AS record, min(nth) AS first FROM items WHERE open IS NOT NULL OR {} GROUP BY content)
+            WHERE content = record AND nth > first AND status != 'pending'",
+            self.is_due()
+        );
+        journal.revise(&format!("{send_again} {follows_one}"), []).map(drop)
+    }
+
+    /// Gives out the requests that an earlier run left open, then the new ones, until `take` says no.
+    pub(super) fn for_each_batch(
+        &self,
+        ledger: &Ledger,
+        mut take: impl FnMut(Batch) -> bool,
+    ) -> Result<()> {
+        let mut open = ledger.db.prepare(
+            "SELECT open FROM input WHERE open IS NOT NULL GROUP BY open ORDER BY min(rowid)",
+        )?;
+        for key in open.query_map([], |row| row.get(0))? {
+            if !take(self.resumed(ledger, key?)?) {
+                return Ok(());
+            }
+        }
+        let query = format!(
+            "SELECT content, nth, request, line, text FROM items WHERE {} ORDER BY seq LIMIT ?",
+            self.is_due()
+        );
+        let mut query = ledger.db.prepare(&query)?;
+        let mut rows = query.query([self.import.first.map_or(-1, |first| first as i64)])?;
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = rows.next()? {
+            let (item, url) = self.item_of(row)?;
+            if !items.is_empty() && bytes + item.text.len() >= MAX_BATCH_BYTES {
+                bytes = 0;
+                if !take(self.batch_of(std::mem::take(&mut items), None)) {
+                    return Ok(());
+                }
+            }
+            bytes += item.text.len();
+            items.push(item);
+            if items.len() >= self.import.batch.unwrap_or(1) {
+                bytes = 0;
+                if !take(self.batch_of(std::mem::take(&mut items), url)) {
+                    return Ok(());
+                }
+            }
+        }
+        if !items.is_empty() {
+            take(self.batch_of(items, None));
+        }
+        Ok(())
+    }
+
+    fn resumed(&self, ledger: &Ledger, key: String) -> Result<Batch> {
+        let (earlier, ids) = ledger.open_request(&key)?;
+        let query =
+            "SELECT content, nth, request, line, text FROM input WHERE content = ? AND nth = ?";
+        let (mut query, mut items, mut url) = (ledger.db.prepare_cached(query)?, Vec::new(), None);
+        for id in ids {
+            for found in
+                query.query_and_then(params![id.content, id.nth], |row| self.item_of(row))?
+            {
+                let item;
+                (item, url) = found?;
+                items.push(item);
+            }
+        }
+        Ok(self.batch_of(items, url).resuming(key, earlier))
+    }
+
+    /// A row as JSON, and its own URL if it has one.
+    fn item_of(&self, row: &rusqlite::Row) -> Result<(Item, Option<Url>)> {
+        let cells: Cells = from_json(row, 4)?;
+        let url = || Url::parse(&fill_url(&self.url, &cells).map_err(damaged)?).map_err(damaged);
+        let text = self.import.shape.body(&cells).map_err(damaged)?.0;
+        let item = Item { id: ledger::item_id(row)?, line: row.get::<_, i64>(3)? as u64, text };
+        Ok((item, self.has_row_urls.then(url).transpose()?))
+    }
+
+    fn batch_of(&self, items: Vec<Item>, url: Option<Url>) -> Batch {
+        let mut request = self.blank.clone();
+        if let Some(url) = url {
+            request.url = url;
+        }
+        if has_body(&self.import) {
+            request.body = self.envelope.body(&items);
+        }
+        Batch::new(request, items)
+    }
+}
+
+fn has_body(import: &Import) -> bool {
+    import.batch.is_some() || !matches!(import.method, Method::GET | Method::HEAD | Method::DELETE)
 }

@@ -1,4 +1,4 @@
-//! The closing counts, and the results and rejects files.
+//! The closing counts, and the results, rejects and answers files.
 
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -7,40 +7,55 @@ use paceline::RawJson;
 use serde_json::value::to_raw_value;
 use tempfile::NamedTempFile;
 
+use super::plan::Plan;
 use super::stage::Staged;
-use super::{Import, Summary};
-use crate::database::{Database, fingerprint};
-use crate::error::{Result, damaged, in_file};
-use crate::rows::{Cells, Layout, REASON};
-use crate::spreadsheet::escape;
+use super::{Import, Summary, mended};
+use crate::JobError;
+use crate::database::Facts;
+use crate::digest::authorship;
+use crate::engine::answer;
+use crate::engine::item::{ItemStatus, Outcome};
+use crate::engine::journal::Journal;
+use crate::engine::ledger::{self, ID_AND_OUTCOME, from_json};
+use crate::error::{Result, in_file};
+use crate::files::{draft_beside, put_in_place};
+use crate::sinks::spreadsheet::escape;
+use crate::sources::{Cells, Layout, REASON};
 
-/// Where a report goes: beside the input, unless the user says.
-pub(super) fn path_of(
-    import: &Import,
-    chosen: Option<&Path>,
-    kind: &str,
-    extension: &str,
-) -> PathBuf {
-    chosen.map_or_else(|| import.file.with_extension(format!("{kind}.{extension}")), Into::into)
+const MAX_EXAMPLES: usize = 5;
+const CHANGED: &str =
+    "it has changed since it was stored, and sending it again would make a second record";
+
+pub(super) fn results_path(import: &Import) -> PathBuf {
+    import.results.clone().unwrap_or_else(|| import.file.with_extension("results.csv"))
 }
 
-pub(super) fn draft_beside(path: &Path) -> Result<NamedTempFile> {
-    let directory =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    tempfile::Builder::new().prefix(".paceline-").tempfile_in(directory).map_err(in_file(path))
+/// Makes sure, before anything is sent, that the reports can be written.
+pub(super) fn check_places(import: &Import) -> Result<()> {
+    let input = import.file.canonicalize().ok();
+    if import.answers.as_ref().is_some_and(|path| path.canonicalize().ok() == input) {
+        return Err(JobError::Input("`answers` names the input; choose another file".into()));
+    }
+    let reports = [&import.results, &import.rejects].map(|it| it.as_ref().unwrap_or(&import.file));
+    for path in reports.into_iter().chain(&import.answers) {
+        let advise = |cause| {
+            JobError::Input(format!("{cause}; name other places with `results` and `rejects`"))
+        };
+        draft_beside(path).map_err(advise)?;
+    }
+    Ok(())
 }
 
-pub(super) fn write(import: &Import, database: &Database, staged: &Staged) -> Result<Summary> {
-    let layout = &staged.layout;
-    let extension = if layout.columns.is_empty() {
-        "jsonl"
-    } else if layout.delimiter == b'\t' {
-        "tsv"
-    } else {
-        "csv"
+pub(super) fn write(plan: &Plan, journal: &mut Journal, staged: &Staged) -> Result<Summary> {
+    let (import, layout) = (&plan.import, &staged.layout);
+    let extension = match layout.delimiter {
+        _ if layout.columns.is_empty() => "rejects.jsonl",
+        b'\t' => "rejects.tsv",
+        _ => "rejects.csv",
     };
-    let results_path = path_of(import, import.results.as_deref(), "results", "csv");
-    let rejects_path = path_of(import, import.rejects.as_deref(), "rejects", extension);
+    let results_path = results_path(import);
+    let rejects_path =
+        import.rejects.clone().unwrap_or_else(|| import.file.with_extension(extension));
     let (results_draft, rejects_draft) =
         (draft_beside(&results_path)?, draft_beside(&rejects_path)?);
     let mut results = csv::Writer::from_writer(results_draft.as_file());
@@ -48,56 +63,98 @@ pub(super) fn write(import: &Import, database: &Database, staged: &Staged) -> Re
     results.write_record(["line", "outcome", "id", "reason"]).map_err(in_file(&results_path))?;
     start_rejects(&mut rejects, layout).map_err(in_file(&rejects_path))?;
 
-    let open = super::plan::open_rows(database)?;
-    let mut query = database.connection.prepare(
-        "SELECT line, coalesce(state, 'pending'), coalesce(id, ''), coalesce(reason, ''), shortfall, cells, content, nth
-         FROM input LEFT JOIN rows USING (content, nth) ORDER BY seq",
-    )?;
-    let (mut rows, mut summary, mut short) =
-        (query.query([])?, Summary { rows: staged.rows, ..Summary::default() }, 0.0);
-    while let Some(row) = rows.next()? {
-        let (line, id, reason): (i64, String, String) = (row.get(0)?, row.get(2)?, row.get(3)?);
-        let mut state: String = row.get(1)?;
-        if state != "unconfirmed" && open.contains(&(row.get(6)?, row.get(7)?)) {
-            state = "pending".into();
+    journal.match_open_requests()?;
+    let (mut summary, mut short) = (Summary { rows: staged.rows, ..Summary::default() }, 0.0);
+    let query = format!(
+        "SELECT {ID_AND_OUTCOME}, line, open IS NOT NULL, is_edited, text FROM items ORDER BY seq"
+    );
+    journal.ledger.for_each(&query, |row| {
+        let (mut outcome, line): (_, i64) = (ledger::outcome(row)?, row.get(8)?);
+        let (is_open, is_edited): (bool, bool) = (row.get(9)?, row.get(10)?);
+        if (is_open && outcome.status != ItemStatus::Unconfirmed) || (is_edited && plan.is_update) {
+            outcome = ItemStatus::Pending.into();
         }
-        *match state.as_str() {
-            "done" | "partial" => &mut summary.done,
-            "rejected" => &mut summary.rejected,
-            "failed" => &mut summary.failed,
-            "unknown" => &mut summary.unknown,
-            "unconfirmed" => &mut summary.unconfirmed,
-            _ => &mut summary.pending,
-        } += 1;
-        short += row.get::<_, Option<f64>>(4)?.unwrap_or(0.0);
+        let is_changed = outcome.status == ItemStatus::Done && is_edited && !import.key.is_empty();
+        let (name, reason) = match is_changed {
+            true => ("changed", CHANGED),
+            false => (outcome.status.name(), outcome.reason.as_deref().unwrap_or_default()),
+        };
+        summary.count(&outcome, is_changed);
+        summary.add_example(line, reason);
+        short += outcome.shortfall.unwrap_or(0.0);
+        let id = escape(outcome.id.as_deref().unwrap_or_default());
         results
-            .write_record([&line.to_string(), &state, &*escape(&id), &*escape(&reason)])
+            .write_record([&line.to_string(), name, &id, &escape(reason)])
             .map_err(in_file(&results_path))?;
-        if !reason.is_empty()
-            && summary.examples.len() < 5
-            && !summary.examples.iter().any(|it| it.ends_with(&reason))
-        {
-            summary
-                .examples
-                .push(format!("line {line}: {}", reason.replace(char::is_control, " ")));
+        if outcome.status == ItemStatus::Rejected {
+            let reason = format!("{reason} {}", mended::mark(&ledger::item_id(row)?));
+            add_reject(&mut rejects, layout, from_json(row, 11)?, &reason)
+                .map_err(in_file(&rejects_path))?;
         }
-        if state == "rejected" {
-            let cells = serde_json::from_str(&row.get::<_, String>(5)?).map_err(damaged)?;
-            add_reject(&mut rejects, layout, cells, &reason).map_err(in_file(&rejects_path))?;
-        }
-    }
+        Ok(())
+    })?;
     summary.short = (short.round() as u64).min(summary.done);
     summary.done -= summary.short;
     results.flush().map_err(in_file(&results_path))?;
     rejects.flush().map_err(in_file(&rejects_path))?;
     drop((results, rejects));
-    summary.results = Some(publish(database, results_draft, &results_path)?);
+    summary.results = Some(publish(journal, results_draft, &results_path)?);
     if summary.rejected > 0 {
-        summary.rejects = Some(publish(database, rejects_draft, &rejects_path)?);
-    } else if is_ours(database, &rejects_path)? {
+        summary.rejects = Some(publish(journal, rejects_draft, &rejects_path)?);
+    } else if is_ours(journal, &rejects_path)? {
         std::fs::remove_file(&rejects_path).map_err(in_file(&rejects_path))?;
     }
+    import.answers.iter().try_for_each(|path| write_answers(import, journal, path))?;
     Ok(summary)
+}
+
+impl Summary {
+    fn count(&mut self, outcome: &Outcome, is_changed: bool) {
+        *match outcome.status {
+            _ if is_changed => &mut self.changed,
+            ItemStatus::Done | ItemStatus::Partial => &mut self.done,
+            ItemStatus::Rejected => &mut self.rejected,
+            ItemStatus::Failed => &mut self.failed,
+            ItemStatus::Unknown => &mut self.unknown,
+            ItemStatus::Unconfirmed => &mut self.unconfirmed,
+            ItemStatus::Pending => &mut self.pending,
+        } += 1;
+    }
+
+    fn add_example(&mut self, line: i64, reason: &str) {
+        if reason.is_empty() || self.examples.len() == MAX_EXAMPLES {
+            return;
+        }
+        let reason = reason.replace(char::is_control, " ");
+        if !self.examples.iter().any(|example| example.ends_with(&reason)) {
+            self.examples.push(format!("line {line}: {reason}"));
+        }
+    }
+}
+
+/// One line for each request, under the line of its first row.
+fn write_answers(import: &Import, journal: &Journal, path: &Path) -> Result<()> {
+    journal.load_answers()?;
+    let draft = draft_beside(path)?;
+    let (mut out, mut last) = (BufWriter::new(draft.as_file()), (None, 0));
+    let query =
+        format!("SELECT {ID_AND_OUTCOME}, line FROM items WHERE answer IS NOT NULL ORDER BY seq");
+    journal.ledger.for_each(&query, |row| {
+        let outcome = ledger::outcome(row)?;
+        if last.0 == outcome.answer && last.1 < import.batch.unwrap_or(1) {
+            last.1 += 1;
+            return Ok(());
+        }
+        last = (outcome.answer, 1);
+        let text = answer::numbered(
+            row.get::<_, i64>(8)? as u64,
+            &answer::saved(&journal.ledger, "", &outcome)?,
+        );
+        out.write_all(text.as_bytes()).map_err(in_file(path))
+    })?;
+    out.flush().map_err(in_file(path))?;
+    drop(out);
+    put_in_place(draft, path)
 }
 
 fn start_rejects(out: &mut impl Write, layout: &Layout) -> std::io::Result<()> {
@@ -139,22 +196,20 @@ fn write_row<'a>(
     out.write_all(&line.into_inner().map_err(|error| error.into_error())?)
 }
 
-fn is_ours(database: &Database, path: &Path) -> Result<bool> {
-    fingerprint(path)
-        .map_or(Ok(false), |print| Ok(database.fact(&format!("wrote {print}"))?.is_some()))
+fn is_ours(journal: &Journal, path: &Path) -> Result<bool> {
+    authorship(path).map_or(Ok(false), |fact| Ok(journal.ledger.db.fact(&fact)?.is_some()))
 }
 
 /// Puts a report in place. A file that someone has edited is left alone, and a number is added.
-fn publish(database: &Database, draft: NamedTempFile, wanted: &Path) -> Result<PathBuf> {
+fn publish(journal: &mut Journal, draft: NamedTempFile, wanted: &Path) -> Result<PathBuf> {
     let extension = wanted.extension().unwrap_or_default().to_string_lossy();
     let mut path = wanted.to_owned();
     for number in 2.. {
-        if !path.exists() || is_ours(database, &path)? {
+        if !path.exists() || is_ours(journal, &path)? {
             break;
         }
         path = wanted.with_extension(format!("{number}.{extension}"));
     }
-    database.set_fact(&format!("wrote {}", fingerprint(draft.path()).unwrap_or_default()), "")?;
-    draft.persist(&path).map_err(in_file(&path))?;
-    Ok(path)
+    journal.set_fact(&authorship(draft.path()).unwrap_or_default(), "")?;
+    put_in_place(draft, &path).map(|()| path)
 }

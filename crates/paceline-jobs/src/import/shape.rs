@@ -6,11 +6,12 @@ use indexmap::IndexMap;
 use paceline::RawJson;
 use serde_json::value::RawValue;
 
-use crate::rows::Cells;
+use crate::sources::Cells;
 use crate::template::Template;
 
 /// How rows become JSON objects. By default each cell is a member, under its column's name.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Shape {
     /// A column, and its name in the JSON. Dots in that name nest it.
     pub renames: Vec<(String, String)>,
@@ -26,6 +27,7 @@ pub struct Shape {
 
 /// What a cell's text stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Type {
     /// Text, even where a JSON input has a number.
     String,
@@ -114,7 +116,7 @@ fn place<'a>(
     object.insert(last.into(), Node::Leaf(json)).is_none().then_some(())
 }
 
-pub(super) fn quoted(text: &str) -> String {
+fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
@@ -178,6 +180,6 @@ impl FromStr for Type {
 }
 
 /// The URL with each `{column}` filled in and escaped.
-pub(super) fn fill_url(template: &str, cells: &Cells) -> Result<String, String> {
-    Template::parse(template)?.fill(|column| Some(cell(cells, column)?.text()?.into()))
+pub(super) fn fill_url(template: &Template, cells: &Cells) -> Result<String, String> {
+    template.fill(|column| Some(cell(cells, column)?.text()?.into()))
 }

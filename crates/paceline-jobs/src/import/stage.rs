@@ -1,17 +1,19 @@
-//! Checks the whole input and keeps a private copy of it, so that the job is not disturbed if the
-//! file changes, and memory stays flat however long it is.
+//! Checks the whole input and copies it into the ledger, so that the job is not disturbed if the
+//! file changes.
 
 use std::collections::BTreeSet;
 
 use paceline::RawJson;
-use rusqlite::{Connection, params};
+use serde_json::value::RawValue;
 
-use super::Import;
+use super::mended;
+use super::plan::Plan;
 use super::shape::{cell, fill_url, same_name};
 use crate::JobError;
-use crate::database::{Digest16, digest};
+use crate::digest::{Digest, digest};
+use crate::engine::ledger::Ledger;
 use crate::error::{Result, at_line};
-use crate::rows::{self, Cells, Layout};
+use crate::sources::{self, Cells, Layout, REASON};
 
 /// What the check found.
 pub(super) struct Staged {
@@ -21,34 +23,26 @@ pub(super) struct Staged {
     pub(super) nulls: u64,
 }
 
-/// Fills the temporary table `input`: each row's place, identity, line and cells.
-pub(super) fn stage(import: &Import, connection: &Connection) -> Result<Staged> {
-    connection.execute_batch(
-        "PRAGMA temp.journal_mode = OFF;
-         CREATE TEMP TABLE raw (seq INTEGER PRIMARY KEY, content BLOB, request BLOB, line INTEGER, cells TEXT);
-         BEGIN",
-    )?;
-    let mut insert = connection.prepare("INSERT INTO raw VALUES (NULL, ?, ?, ?, ?)")?;
-    let (mut rows, mut nulls) = (0, 0);
-    let url = crate::template::Template::parse(&import.url).map_err(JobError::Input)?;
-    let named =
-        import.shape.columns().chain(url.names()).chain(import.key.iter().map(String::as_str));
-    let mut unseen: BTreeSet<&str> = named.collect();
-    let mut first_problem = None;
-    let layout = rows::read(&import.file, &import.reading, &mut |line, cells| {
+pub(super) fn stage(plan: &Plan, ledger: &Ledger) -> Result<Staged> {
+    let import = &plan.import;
+    let (mut rows, mut nulls, mut first_problem) = (0, 0, None);
+    let keys = import.key.iter().map(String::as_str);
+    let mut unseen: BTreeSet<&str> =
+        import.shape.columns().chain(plan.url.names()).chain(keys).collect();
+    mended::prepare(ledger)?;
+    let layout = sources::read(&import.file, &import.input, &mut |line, mut cells| {
+        let reason = cells.shift_remove(REASON);
         unseen.retain(|column| cell(&cells, column).is_none());
         let checked = import.shape.body(&cells).and_then(|(body, cleared)| {
             nulls += cleared;
-            Ok((
-                identity(import, &cells)?,
-                digest([fill_url(&import.url, &cells).map(|_| "")?, &body]),
-            ))
+            Ok((identity(plan, &cells)?, digest(["", &body])))
         });
         match checked {
             _ if cells.is_empty() => {}
             Ok((content, request)) => {
-                let cells = serde_json::to_string(&cells).map_err(|cause| at_line(line, cause))?;
-                insert.execute(params![content, request, line as i64, cells])?;
+                let text = serde_json::to_string(&cells).map_err(|cause| at_line(line, cause))?;
+                ledger.add_input(line, content, request, &text)?;
+                reason.iter().try_for_each(|reason| mended::note_origin(ledger, reason.get()))?;
                 rows += 1;
             }
             // A column that is missing altogether gets the better message, below.
@@ -59,42 +53,58 @@ pub(super) fn stage(import: &Import, connection: &Connection) -> Result<Staged> 
     })?;
     let is_missing = |column: &&&str| !layout.columns.iter().any(|name| same_name(name, column));
     if let Some(column) = unseen.iter().find(is_missing) {
-        let known = if layout.columns.is_empty() {
-            String::new()
-        } else {
-            format!("; it has {:?}", layout.columns)
+        let known = match layout.columns.is_empty() {
+            true => String::new(),
+            false => format!("; it has {:?}", layout.columns),
         };
         return Err(JobError::Input(format!("the file has no column {column:?}{known}")));
     }
     first_problem.map_or(Ok(()), Err)?;
-    // Rows that are alike are told apart by how many came before them.
-    connection.execute_batch(
-        "CREATE TEMP TABLE ids (seq INTEGER PRIMARY KEY, nth INTEGER);
-         INSERT INTO ids SELECT * FROM (SELECT seq, row_number() OVER (PARTITION BY content ORDER BY seq) AS nth FROM raw) WHERE nth > 1;
-         CREATE TEMP VIEW input AS SELECT raw.*, coalesce(nth, 1) AS nth FROM raw LEFT JOIN ids USING (seq);
-         COMMIT",
-    )?;
-    let repeat = "SELECT line FROM ids JOIN raw USING (seq) LIMIT 1";
-    match connection.query_row(repeat, [], |row| row.get::<_, i64>(0)) {
-        Ok(line) if !import.key.is_empty() => {
-            Err(at_line(line as u64, "an earlier row has the same --key"))
+    match ledger.end_input()? {
+        Some(line) if !import.key.is_empty() => {
+            Err(at_line(line, "an earlier row has the same `key`"))
         }
         _ => Ok(Staged { layout, rows, nulls }),
     }
 }
 
-/// What a row is known by, whatever its place and the order or case of its columns.
-fn identity(import: &Import, cells: &Cells) -> Result<Digest16, String> {
-    let text =
-        |value: &serde_json::value::RawValue| value.text().map_or(value.get().into(), String::from);
-    if !import.key.is_empty() {
-        let part = |column: &String| {
-            cell(cells, column).map(text).ok_or(format!("{column} is blank, and --key needs it"))
+/// What a row is known by. An update is known by the record that it changes.
+fn identity(plan: &Plan, cells: &Cells) -> Result<Digest, String> {
+    let (url, key) =
+        (plan.has_row_urls.then(|| fill_url(&plan.url, cells)).transpose()?, &plan.import.key);
+    let by_cells = || digest_of(key, cells, with_plain_line_ends);
+    if !plan.is_update || url.is_none() {
+        return by_cells();
+    }
+    let names = plan.url.names().map(|name| cell(cells, name).map(text_of).unwrap_or_default());
+    let by_key = (!key.is_empty()).then(by_cells).transpose()?;
+    Ok(digest(names.chain(by_key.map(|it| it.to_string()))))
+}
+
+/// A digest of the key's cells or else of all, whatever the order or case of the columns.
+pub(super) fn digest_of(
+    key: &[String],
+    cells: &Cells,
+    spell: impl Fn(String) -> String,
+) -> Result<Digest, String> {
+    if !key.is_empty() {
+        let part = |column: &String| match cell(cells, column) {
+            Some(value) => Ok(spell(text_of(value))),
+            None => Err(format!("{column} is blank, and `key` needs it")),
         };
-        return Ok(digest(import.key.iter().map(part).collect::<Result<Vec<_>, _>>()?));
+        return Ok(digest(key.iter().map(part).collect::<Result<Vec<_>, _>>()?));
     }
     let mut pairs: Vec<[String; 2]> =
-        cells.iter().map(|(name, value)| [name.to_lowercase(), text(value)]).collect();
+        cells.iter().map(|(name, value)| [name.to_lowercase(), spell(text_of(value))]).collect();
     pairs.sort();
     Ok(digest(pairs.iter().flatten()))
+}
+
+/// Saving a file on another system changes its line ends, and must not make its rows new.
+pub(super) fn with_plain_line_ends(text: String) -> String {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
+fn text_of(value: &RawValue) -> String {
+    value.text().map_or_else(|| value.get().into(), String::from)
 }

@@ -7,14 +7,15 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
-use paceline_jobs::Schema;
+use paceline_storage::sqlite::{self, Schema};
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use arrivals::{Arrival, Landing};
 pub use queue::{State, Stored};
 
-const SCHEMA: Schema = Schema { create: TABLES, migrations: &[arrivals::add_keys_with_ids] };
+const SCHEMA: Schema =
+    Schema { version: 2, create: TABLES, migrations: &[arrivals::add_keys_with_ids] };
 const TABLES: &str = "
     CREATE TABLE events (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, type TEXT,
@@ -26,7 +27,6 @@ const TABLES: &str = "
     CREATE TABLE contents (seq INTEGER PRIMARY KEY, headers TEXT NOT NULL, body BLOB NOT NULL);
     CREATE TABLE keys (key BLOB PRIMARY KEY, seq INTEGER NOT NULL, seen INTEGER NOT NULL) WITHOUT ROWID;
     CREATE INDEX keys_by_age ON keys (seen)";
-const LARGEST_BATCH: usize = 512;
 
 /// A durable list of events. Several processes may have it open.
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Inbox {
         let failed = |cause: &dyn std::fmt::Display| {
             InboxError(format!("the inbox cannot be opened: {cause}"))
         };
-        let connection = paceline_jobs::open_database(path, &SCHEMA).map_err(|it| failed(&it))?;
+        let connection = sqlite::open(path, &SCHEMA).map_err(|it| failed(&it))?;
         let (tasks, queue) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || serve(connection, &queue))
@@ -94,9 +94,7 @@ impl Inbox {
 }
 
 fn serve(mut connection: Connection, queue: &mpsc::Receiver<Box<dyn Task>>) {
-    while let Ok(first) = queue.recv() {
-        let mut batch: Vec<_> =
-            [first].into_iter().chain(queue.try_iter().take(LARGEST_BATCH)).collect();
+    for mut batch in paceline_storage::commit_groups(queue) {
         let begun = connection.transaction_with_behavior(TransactionBehavior::Immediate);
         let committed = begun.and_then(|transaction| {
             batch.iter_mut().try_for_each(|task| task.run(&transaction))?;

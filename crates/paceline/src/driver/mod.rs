@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
 use paceline_core::judge::{Exchange, Judge, Judgement};
 use paceline_core::{Attempts, Idempotency, Next, Outcome, Profile, Route, Signal};
@@ -18,11 +19,12 @@ use paceline_core::{Attempts, Idempotency, Next, Outcome, Profile, Route, Signal
 use crate::builder::{Config, FOREVER};
 use crate::coding::decode_start;
 use crate::credentials::Source;
-use crate::queue::{Gate, Permit, Want};
+use crate::queue::{Denial, Gate, Permit, Want};
 use crate::response::{Flaw, Reading};
 use crate::target::Target;
 use crate::{
-    Attempt, Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody, Verdict,
+    Attempt, AttemptHook, Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody,
+    Verdict,
 };
 
 pub(crate) use transport::{Failure, Reach, Transport, unless_silent};
@@ -85,11 +87,14 @@ pub(crate) async fn drive<T: Transport>(
     call: Call<'_>,
     mut transport: T,
 ) -> Result<Delivery<T::Body>, Error> {
+    let hook = call.options.hook.as_deref();
     let mut run = Run::new(pacer, call);
     loop {
         let permit = match run.config.observes() {
             true => run.gate.force(&run.want),
-            false => run.gate.acquire(run.want).await,
+            false => unless_cancelled(hook, pin!(run.gate.acquire(run.want)))
+                .await
+                .unwrap_or(Err(Denial::Stopped)),
         };
         let permit = match permit {
             Ok(permit) => permit,
@@ -98,10 +103,11 @@ pub(crate) async fn drive<T: Transport>(
         match run.attempt(permit, &mut transport).await? {
             Step::Done(response, report) => return Ok((response, report)),
             Step::Again(wait) => {
-                let witness = run.call.options.witness.as_ref();
-                witness.filter(|_| !run.attempts.is_in_doubt()).inspect(|it| it.turned_back());
+                if let Some(hook) = hook.filter(|_| !run.attempts.is_in_doubt()) {
+                    hook.after_refusal();
+                }
                 if !wait.is_zero() {
-                    Box::pin(run.gate.sleep(wait)).await;
+                    unless_cancelled(hook, Box::pin(run.gate.sleep(wait))).await;
                 }
             }
         }
@@ -184,8 +190,8 @@ impl<'a> Run<'a> {
                 None => return Err(self.error(ErrorKind::Deadline, "while getting a token")),
             },
         };
-        if let Some(witness) = &self.call.options.witness
-            && let Err(cause) = witness.departing().await
+        if let Some(hook) = &self.call.options.hook
+            && let Err(cause) = hook.before_attempt().await
         {
             return Err(self.error(ErrorKind::Stopped, &cause.to_string()));
         }
@@ -421,6 +427,20 @@ impl<'a> Run<'a> {
             outcome_unknown,
             judgement: None,
         }
+    }
+}
+
+/// `None` if the hook cancels the call first.
+async fn unless_cancelled<T>(
+    hook: Option<&dyn AttemptHook>,
+    wait: impl Future<Output = T> + Unpin,
+) -> Option<T> {
+    let Some(hook) = hook else {
+        return Some(wait.await);
+    };
+    match select(wait, hook.cancelled()).await {
+        Either::Left((result, _)) => Some(result),
+        Either::Right(_) => None,
     }
 }
 

@@ -47,6 +47,21 @@ impl Secrets {
         secrecy_of_header(name, value).is_some()
     }
 
+    /// Whether a header's name can mean nothing but a credential.
+    pub fn is_credential_header(name: &str) -> bool {
+        secrecy_of(name, Place::Header) == Some(Secrecy::Certain)
+    }
+
+    /// The same for a query parameter, where a name such as `device_token` may be a filter.
+    pub fn is_credential_parameter(name: &str) -> bool {
+        secrecy_of(name, Place::Query) == Some(Secrecy::Certain)
+    }
+
+    /// Whether a value is long and random, as keys and tokens are.
+    pub fn looks_like_token(value: &[u8]) -> bool {
+        names::looks_random(value)
+    }
+
     /// Whether there is nothing to mask.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

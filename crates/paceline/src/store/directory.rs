@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, fs, thread};
 
 use super::{Found, Write};
-use crate::private::{make_folder, open_file};
+use paceline_storage::private::{make_folder, open_file};
 
 const SWEEP_EVERY_S: u64 = 60;
 /// A file this old that no head names was left by a writer that died.

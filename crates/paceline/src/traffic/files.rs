@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::{Header, Second};
-use crate::private;
+use paceline_storage::private;
 
 const LARGEST_FILE: usize = 1 << 20;
 const MOST_BYTES: u64 = 32 << 20;

@@ -1,0 +1,163 @@
+//! The things that a job sends, and what becomes of each.
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::digest::Digest;
+
+/// A row or a line as the journal knows it, whatever its place in the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ItemId {
+    /// A digest of what identifies it: its content, its key or its URL.
+    pub(crate) content: Digest,
+    /// Items that are alike are told apart by how many came before them.
+    pub(crate) nth: i64,
+    /// A digest of what is sent for it, which shows when it has been edited.
+    pub(crate) request: Digest,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Item {
+    pub(crate) id: ItemId,
+    pub(crate) line: u64,
+    /// A row's JSON, or a line as it was written.
+    pub(crate) text: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ItemStatus {
+    Done,
+    Rejected,
+    Failed,
+    Unknown,
+    /// The API took it, and how that ended is not known. Its request stays open.
+    Unconfirmed,
+    /// It was not carried out, and is still to be sent.
+    #[default]
+    Pending,
+    /// Some of its batch was not stored, and the API did not say which.
+    Partial,
+}
+
+/// What became of an item.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Outcome {
+    pub(crate) status: ItemStatus,
+    /// The id that the API gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
+    /// The share of its batch that is missing, if it is partial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) shortfall: Option<f64>,
+    /// A digest of its answer, if that is saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) answer: Option<Digest>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) method: Method,
+    pub(crate) url: Url,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+    pub(crate) cost: Option<f64>,
+    /// JSON members that go into its answer as they are, each followed by a comma.
+    pub(crate) label: String,
+}
+
+/// One request and the items in it.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub(crate) request: Request,
+    pub(crate) items: Vec<Item>,
+    /// The request's name in the journal, and its idempotency key.
+    pub(crate) key: String,
+    /// Set if an earlier run sent it and never learned the outcome.
+    pub(crate) earlier: Option<EarlierAttempt>,
+    /// How often the API has handed these items back.
+    pub(crate) round: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct EarlierAttempt {
+    /// In seconds since 1970.
+    pub(crate) sent_at: i64,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+/// An answer that does not yet show how the work ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub(crate) status: u16,
+    pub(crate) location: Option<String>,
+    pub(crate) body: String,
+}
+
+impl ItemStatus {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Rejected => "rejected",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+            Self::Unconfirmed => "unconfirmed",
+            Self::Pending => "pending",
+            Self::Partial => "partial",
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        use ItemStatus::{Done, Failed, Partial, Pending, Rejected, Unconfirmed, Unknown};
+        let all = [Done, Rejected, Failed, Unknown, Unconfirmed, Pending, Partial];
+        all.into_iter().find(|status| status.name() == name)
+    }
+
+    pub(crate) fn because(self, reason: impl Into<String>) -> Outcome {
+        Outcome { status: self, reason: Some(reason.into()), ..Outcome::default() }
+    }
+}
+
+impl From<ItemStatus> for Outcome {
+    fn from(status: ItemStatus) -> Self {
+        Self { status, ..Self::default() }
+    }
+}
+
+impl Batch {
+    pub(crate) fn new(request: Request, items: Vec<Item>) -> Self {
+        Self { request, items, key: uuid::Uuid::new_v4().to_string(), earlier: None, round: 0 }
+    }
+
+    pub(crate) fn ids(&self) -> Vec<ItemId> {
+        self.items.iter().map(|item| item.id).collect()
+    }
+}
+
+/// How rows are put together in a request's body.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Envelope {
+    pub(crate) is_array: bool,
+    /// The dotted path under which the row or the array goes.
+    pub(crate) path: Option<String>,
+}
+
+impl Envelope {
+    pub(crate) fn body(&self, items: &[Item]) -> Bytes {
+        let rows = items.iter().map(|item| &*item.text).collect::<Vec<_>>().join(",");
+        let mut body = if self.is_array { format!("[{rows}]") } else { rows };
+        for name in self.path.iter().flat_map(|path| path.rsplit('.')) {
+            body = format!("{{{}:{body}}}", serde_json::Value::from(name));
+        }
+        body.into()
+    }
+}
+
+pub(crate) fn epoch_seconds() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+}

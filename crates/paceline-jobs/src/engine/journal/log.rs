@@ -1,0 +1,245 @@
+//! The two copies of a journal's log: one in a database in the state directory, with any saved
+//! answers, and one in a [`Sidecar`] beside the input. Either is enough, and the later one counts.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use paceline_storage::sqlite::Schema;
+
+use super::event::{Event, Head, events_in};
+use super::sidecar::{self, Sidecar};
+use crate::database::{Database, Facts, Lock, is_damage};
+use crate::digest::{Digest, digest};
+use crate::engine::ledger::Ledger;
+use crate::error::{Result, damaged, in_file, unusable};
+
+/// Format 1 had other tables and another name, and is read by [`crate::v1`].
+const SCHEMA: Schema = Schema {
+    version: 2,
+    create: "CREATE TABLE log (line TEXT NOT NULL); CREATE TABLE answers (text TEXT NOT NULL)",
+    migrations: &[],
+};
+/// How many events go on one line when the whole log is written afresh.
+const EVENTS_PER_LINE: usize = 500;
+
+/// Which journal a job has.
+pub(crate) struct Place {
+    pub(crate) state_dir: PathBuf,
+    /// The database's name.
+    pub(crate) name: String,
+    /// A digest of where the job's work goes.
+    pub(crate) destination: Digest,
+    /// A job in a folder that cannot be written has none.
+    pub(crate) sidecar: Option<PathBuf>,
+}
+
+pub(crate) struct Log {
+    place: Place,
+    database: Database,
+    sidecar: Option<File>,
+    head: Head,
+    /// The last line that the ledger has had.
+    applied: i64,
+    /// The two copies differ from each other or from the ledger, so both must be written afresh.
+    pub(super) is_stale: bool,
+}
+
+/// The state of one copy of the log.
+#[derive(Clone, Copy, PartialEq)]
+enum CopyState {
+    Absent,
+    Damaged,
+    Whole(Head),
+}
+
+impl Place {
+    /// `source` is the input's path, or the name that the user gave the job.
+    pub(crate) fn name_of(kind: &str, source: &[u8], destination: Digest) -> String {
+        format!("{kind}-{}", digest([source, &destination.0]))
+    }
+
+    /// The sidecar's path, if its folder can be written.
+    pub(crate) fn sidecar_beside(file: &Path, destination: Digest) -> Option<PathBuf> {
+        let ending = format!("{}.{}", hex::encode(&destination.0[..4]), sidecar::EXTENSION);
+        let path = file.with_added_extension(ending);
+        (path.exists() || crate::files::draft_beside(file).is_ok()).then_some(path)
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        let database = crate::database::path_of(&self.state_dir, &self.name);
+        database.exists() || self.sidecar.as_deref().is_some_and(Path::exists)
+    }
+
+    fn open_sidecar(&self) -> Result<Option<Sidecar>> {
+        self.sidecar.as_deref().map_or(Ok(None), Sidecar::open)
+    }
+}
+
+impl Log {
+    /// Gives the ledger what earlier runs did, or with `restart` nothing.
+    pub(super) fn open(place: Place, restart: bool, ledger: &Ledger) -> Result<Self> {
+        let lock = Lock::take(&place.state_dir, &place.name)?;
+        let start = Head::start(place.destination);
+        let mut beside = CopyState::Absent;
+        if let Some(sidecar) = place.open_sidecar()? {
+            sidecar.database.iter().try_for_each(|name| lock.inherit(name))?;
+            let head = sidecar.lines().try_fold(start, |head, line| head.after(&line.ok()?));
+            beside =
+                head.filter(|head| *head != start).map_or(CopyState::Damaged, CopyState::Whole);
+        }
+        let mut database = Database::open(lock, &SCHEMA)?;
+        let stored = check(&database, start)?;
+        database.is_damaged = stored == CopyState::Damaged;
+        let mut head = start;
+        head.revision = stored.revision().max(beside.revision());
+        let is_stale = restart || (stored != beside && place.sidecar.is_some());
+        let mut log = Self { place, database, sidecar: None, head, applied: 0, is_stale };
+        match (stored, beside) {
+            (CopyState::Whole(own), _) if own.revision == head.revision => {
+                log.head = own;
+                log.catch_up(ledger)?;
+            }
+            (_, CopyState::Whole(_)) => {
+                let lines = log.place.open_sidecar()?.into_iter().flat_map(Sidecar::lines);
+                ledger.apply_all(lines.map(|line| events_in(&line.map_err(damaged)?)))?;
+            }
+            _ if restart => {}
+            (CopyState::Damaged, _) => return Err(unusable(&log.database.lock.path)),
+            (_, CopyState::Damaged) => {
+                return Err(unusable(&log.place.sidecar.unwrap_or_default()));
+            }
+            _ => log.is_stale = true,
+        }
+        if restart { ledger.forget_items() } else { log.load_answers(ledger) }?;
+        Ok(log)
+    }
+
+    /// Whether no earlier run has left anything.
+    pub(super) fn is_empty(&self) -> bool {
+        self.head.revision == 0
+    }
+
+    /// Gives the ledger the lines that were written since it last had any.
+    pub(super) fn catch_up(&mut self, ledger: &Ledger) -> Result<()> {
+        let query = "SELECT rowid, line FROM log WHERE rowid > ? ORDER BY rowid";
+        let mut query = self.database.connection.prepare(query)?;
+        let lines = query.query_and_then([self.applied], |row| {
+            self.applied = row.get(0)?;
+            events_in(&row.get::<_, String>(1)?)
+        })?;
+        ledger.apply_all(lines)
+    }
+
+    /// Gives the ledger the saved answers. Each is found by its digest, so a damaged one is only lost.
+    pub(super) fn load_answers(&self, ledger: &Ledger) -> Result<()> {
+        let Ok(mut query) = self.database.connection.prepare("SELECT text FROM answers") else {
+            return Ok(());
+        };
+        let texts = query.query_map([], |row| row.get::<_, String>(0))?;
+        texts.flatten().try_for_each(|text| ledger.add_answer(&text))
+    }
+
+    /// Brings both copies in line with the ledger, ready for a run.
+    pub(super) fn begin(mut self, ledger: &Ledger) -> Result<Self> {
+        if self.database.is_damaged {
+            self.database = self.database.renew(&SCHEMA)?;
+        }
+        if self.is_stale || ledger.is_mostly_history()? {
+            self.rewrite(ledger)?;
+        }
+        if let Some(path) = &self.place.sidecar {
+            self.sidecar = Some(File::options().append(true).open(path).map_err(in_file(path))?);
+        }
+        Ok(self)
+    }
+
+    /// Replaces the log by the fewest events that give the same ledger.
+    fn rewrite(&mut self, ledger: &Ledger) -> Result<()> {
+        let transaction = self.database.connection.unchecked_transaction()?;
+        transaction.execute_batch("DELETE FROM log; DELETE FROM answers")?;
+        let path = self.place.sidecar.as_deref();
+        let mut draft = path.map(|path| Sidecar::draft(path, &self.place.name)).transpose()?;
+        let mut head = Head::start(self.place.destination);
+        head.revision = self.head.revision;
+        let mut write = |events: &mut Vec<Event>| -> Result<()> {
+            let line = head.write(&std::mem::take(events));
+            transaction.prepare_cached("INSERT INTO log VALUES (?)")?.execute([&line])?;
+            let copied = draft.iter_mut().try_for_each(|draft| draft.write_all(line.as_bytes()));
+            copied.map_err(damaged)
+        };
+        let mut events = Vec::new();
+        ledger.for_each_event(|event| {
+            events.push(event);
+            if events.len() < EVENTS_PER_LINE { Ok(()) } else { write(&mut events) }
+        })?;
+        write(&mut events)?;
+        self.applied = transaction.last_insert_rowid();
+        let mut insert = transaction.prepare("INSERT INTO answers VALUES (?)")?;
+        ledger.for_each_answer(|text| Ok(insert.execute([text]).map(drop)?))?;
+        drop(insert);
+        transaction.set_fact("head", &head.mark())?;
+        transaction.commit()?;
+        self.head = head;
+        draft.zip(path).map_or(Ok(()), |(draft, path)| crate::files::put_in_place(draft, path))
+    }
+
+    /// Returns once the events and answers would survive a power cut.
+    pub(super) fn append(&mut self, events: &[Event], answers: &[String]) -> Result<()> {
+        let mut head = self.head;
+        let line = head.write(events);
+        let transaction = self.database.connection.unchecked_transaction()?;
+        for answer in answers {
+            transaction.prepare_cached("INSERT INTO answers VALUES (?)")?.execute([answer])?;
+        }
+        transaction.prepare_cached("INSERT INTO log VALUES (?)")?.execute([&line])?;
+        transaction.set_fact("head", &head.mark())?;
+        transaction.commit()?;
+        self.head = head;
+        if let Some((file, path)) = self.sidecar.as_mut().zip(self.place.sidecar.as_deref()) {
+            file.write_all(line.as_bytes())
+                .and_then(|()| file.sync_data())
+                .map_err(in_file(path))?;
+        }
+        Ok(())
+    }
+
+    /// Removes both copies, so that the next run starts anew.
+    pub(crate) fn delete(self) -> Result<()> {
+        drop(self.sidecar);
+        if let Some(path) = self.place.sidecar.filter(|path| path.exists()) {
+            std::fs::remove_file(&path).map_err(in_file(&path))?;
+        }
+        self.database.delete()
+    }
+}
+
+impl CopyState {
+    fn revision(self) -> u64 {
+        match self {
+            Self::Whole(head) => head.revision,
+            Self::Absent | Self::Damaged => 0,
+        }
+    }
+}
+
+/// Checks each line of the log in the database, and that none is missing from its end.
+fn check(database: &Database, start: Head) -> Result<CopyState> {
+    let read = || -> rusqlite::Result<CopyState> {
+        let mut query = database.connection.prepare("SELECT line FROM log ORDER BY rowid")?;
+        let mut head = Some(start);
+        for line in query.query_map([], |row| row.get::<_, String>(0))? {
+            let line = line?;
+            head = head.and_then(|head| head.after(&line));
+        }
+        Ok(match (head, database.connection.fact("head")?) {
+            (Some(head), None) if head == start => CopyState::Absent,
+            (Some(head), Some(mark)) if head.mark() == mark => CopyState::Whole(head),
+            _ => CopyState::Damaged,
+        })
+    };
+    match read() {
+        Err(error) if is_damage(&error) => Ok(CopyState::Damaged),
+        result => Ok(result?),
+    }
+}

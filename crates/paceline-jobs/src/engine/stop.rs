@@ -1,0 +1,188 @@
+//! Tells a bad record from a bad job, so that a wrong URL or key does not burn through the input.
+
+use std::time::{Duration, SystemTime};
+
+use http::{Method, StatusCode};
+use paceline::{Error, ErrorKind};
+
+use super::item::Item;
+
+/// This many suspect outcomes in a row are the job's fault rather than the records'.
+const MAX_SUSPECTS: u32 = 10;
+/// Each answer to a write that shows nothing leaves a record in doubt, so fewer are borne.
+const MAX_UNKNOWN_ANSWERS: u32 = 3;
+
+/// Why a job stopped before its end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Halt {
+    /// It was asked to.
+    Interrupted,
+    /// A limit or an outage would have held it for too long.
+    Paused {
+        /// The cause.
+        why: String,
+        /// When to carry on.
+        until: SystemTime,
+    },
+    /// Something must be mended first.
+    Failed(String),
+    /// The API's answers cannot be understood until the user says what a success looks like.
+    Inconclusive(String),
+}
+
+/// What one outcome means for its record and for the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Finding {
+    /// The record was not carried out and is not to blame, so it is still to be sent.
+    pub(crate) is_pending: bool,
+    /// The record may not be to blame. That is settled by what follows it.
+    pub(crate) is_suspect: bool,
+    /// Nothing more should be sent.
+    pub(crate) must_stop: bool,
+}
+
+/// Watches a job's outcomes.
+#[derive(Debug)]
+pub(crate) struct StopPolicy {
+    has_one_credential: bool,
+    has_succeeded: bool,
+    streak: u32,
+    /// The last error, for as long as every outcome has been a 404 or a 405.
+    missing: Option<Option<String>>,
+    /// The items that were turned down in the current streak of suspect outcomes.
+    suspects: Vec<Item>,
+    /// The job stopped over such a streak, so those items are still to be sent.
+    is_to_blame: bool,
+    was_unauthorized: bool,
+    pub(super) halt: Option<Halt>,
+}
+
+impl StopPolicy {
+    /// With `has_one_credential`, a 401 is about every request and not just one.
+    pub(crate) fn new(has_one_credential: bool) -> Self {
+        Self {
+            has_one_credential,
+            has_succeeded: false,
+            streak: 0,
+            missing: Some(None),
+            suspects: Vec::new(),
+            is_to_blame: false,
+            was_unauthorized: false,
+            halt: None,
+        }
+    }
+
+    pub(crate) fn observe_success(&mut self) {
+        (self.missing, self.has_succeeded) = (None, true);
+        self.end_streak();
+    }
+
+    fn end_streak(&mut self) {
+        self.streak = 0;
+        if !self.is_to_blame {
+            self.suspects.clear();
+        }
+    }
+
+    pub(super) fn suspect(&mut self, items: &[Item]) {
+        self.suspects.extend_from_slice(items);
+    }
+
+    pub(crate) fn observe(&mut self, method: &Method, error: &Error) -> Finding {
+        let is_missing = error.status().is_some_and(|status| matches!(status.as_u16(), 404 | 405));
+        self.missing = self.missing.take().filter(|_| is_missing).map(|_| Some(error.to_string()));
+        let is_unauthorized = error.effective_status() == Some(StatusCode::UNAUTHORIZED);
+        self.was_unauthorized |= is_unauthorized;
+        let pending = |must_stop| Finding { is_pending: true, is_suspect: false, must_stop };
+        let is_suspect = match (error.kind(), error.retry_at()) {
+            (ErrorKind::Stopped, _) => return pending(false),
+            (ErrorKind::RateLimited, until)
+            | (ErrorKind::Server | ErrorKind::Transport, until @ Some(_)) => {
+                // Other routes and origins may still be open, and this one's records return at once.
+                let until = until.unwrap_or_else(|| SystemTime::now() + Duration::from_secs(60));
+                self.halt(Halt::Paused { why: error.to_string(), until });
+                return pending(false);
+            }
+            (ErrorKind::Unreachable, _) => return self.fail(error, pending(false)),
+            (ErrorKind::OutOfCredit | ErrorKind::Store, _) => {
+                return self.fail(error, pending(true));
+            }
+            (ErrorKind::Auth, _) if is_unauthorized && self.has_one_credential => {
+                return self.fail(error, pending(true));
+            }
+            (ErrorKind::Auth, _) => is_unauthorized || !self.has_succeeded || !method.is_safe(),
+            (ErrorKind::NotFound, _) => {
+                method == Method::POST || !(method.is_safe() || self.has_succeeded)
+            }
+            (ErrorKind::Validation, _) => error.status() == Some(StatusCode::METHOD_NOT_ALLOWED),
+            (ErrorKind::UnknownOutcome | ErrorKind::Server | ErrorKind::Transport, _) => true,
+            (ErrorKind::Conflict, _) => error.is_transient(),
+            (ErrorKind::Invalid, _) => !self.has_succeeded,
+            _ => false,
+        };
+        self.count(is_suspect, MAX_SUSPECTS, error)
+    }
+
+    /// Takes note of an answer that did not show what happened, such as a sign-in page.
+    pub(crate) fn observe_unknown(&mut self, method: &Method, why: &str) -> Finding {
+        self.missing = None;
+        self.count(true, if method.is_safe() { MAX_SUSPECTS } else { MAX_UNKNOWN_ANSWERS }, &why)
+    }
+
+    fn count(&mut self, is_suspect: bool, limit: u32, last: &dyn std::fmt::Display) -> Finding {
+        if is_suspect {
+            self.streak += 1;
+        } else {
+            self.end_streak();
+        }
+        let must_stop = self.streak >= limit;
+        if must_stop {
+            self.is_to_blame = true;
+            self.halt(Halt::Failed(format!(
+                "{} requests in a row went wrong. The last: {last}",
+                self.streak
+            )));
+        }
+        Finding { is_pending: false, is_suspect, must_stop }
+    }
+
+    fn fail(&mut self, error: &Error, finding: Finding) -> Finding {
+        self.halt(Halt::Failed(error.to_string()));
+        finding
+    }
+
+    /// At the end of a short job: blames the URL if nothing but 404s and 405s came back.
+    pub(crate) fn blame_missing_url(&mut self) {
+        if let Some(Some(error)) = self.missing.take().filter(|_| self.streak > 0) {
+            self.is_to_blame = true;
+            self.halt(Halt::Failed(format!("the URL seems to be wrong. {error}")));
+        }
+    }
+
+    /// Records a reason to stop. The first failure outranks any other reason.
+    pub(crate) fn halt(&mut self, halt: Halt) {
+        let is_graver = match (&self.halt, &halt) {
+            (None, _) => true,
+            (Some(Halt::Failed(_) | Halt::Inconclusive(_)), _) => false,
+            (Some(_), other) => matches!(other, Halt::Failed(_) | Halt::Inconclusive(_)),
+        };
+        if is_graver {
+            self.halt = Some(halt);
+        }
+    }
+
+    pub(super) fn take_excused(&mut self) -> Vec<Item> {
+        if self.is_to_blame { std::mem::take(&mut self.suspects) } else { Vec::new() }
+    }
+
+    /// Whether the job stopped on a 401.
+    pub(crate) fn needs_credential(&self) -> bool {
+        self.was_unauthorized && matches!(self.halt, Some(Halt::Failed(_)))
+    }
+
+    /// Why the job stopped, if it did.
+    pub(crate) fn into_halt(self) -> Option<Halt> {
+        self.halt
+    }
+}

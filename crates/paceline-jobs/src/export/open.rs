@@ -1,0 +1,123 @@
+//! Finds an export's checkpoint, and makes sure that the files there are this job's.
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::path::Path;
+
+use paceline::{Pacer, Position};
+use paceline_storage::private;
+use paceline_storage::sqlite::Schema;
+use url::Url;
+
+use super::checkpoint::Checkpoint;
+use super::store::{Store, partial_of, sidecar_of};
+use super::{Export, seen};
+use crate::JobError;
+use crate::database::{Database, Facts, Lock, anchored};
+use crate::digest::{authorship, digest};
+use crate::engine::journal::sidecar::Sidecar;
+use crate::error::{Result, in_file};
+use crate::identity::destination;
+
+/// Version 1 kept no hash of a record's content. Its table is made again from the output.
+const SCHEMA: Schema = Schema {
+    version: 2,
+    create: seen::SCHEMA,
+    migrations: &[|it| it.execute_batch(&format!("DROP TABLE seen; {}", seen::SCHEMA))],
+};
+
+pub(super) fn open(export: &Export, pacer: &Pacer, url: &Url) -> Result<Store> {
+    let output = anchored(&export.output)?;
+    let secrets = pacer.secrets_with(&export.url, &export.paging.headers);
+    let (database, saved) = find_checkpoint(&export.state_dir, &output)?;
+    let body = export.paging.body.as_ref().map_or("", |body| body.get());
+    let source_of =
+        |url: &str| digest([url, body, if export.csv { "csv" } else { "" }]).to_string();
+    let source = source_of(&destination(pacer, url));
+    let is_same_source = |saved: &Checkpoint| match saved.account {
+        Some(_) => saved.source == source,
+        None => [&source, &source_of(&crate::v1::masked_url(&export.url, &secrets))]
+            .contains(&&saved.source),
+    };
+
+    // A CSV file is made from a copy of the records in the state directory.
+    let (spool, partial) = (database.lock.path.with_extension("jsonl"), partial_of(&output));
+    let existing = [&output, &partial].into_iter().find(|path| path.exists());
+    let was_csv = spool.exists();
+    let lines_path = if was_csv { &spool } else { existing.unwrap_or(&partial) };
+    let is_intact = saved.as_ref().is_some_and(|saved| saved.matches(lines_path));
+    if let Some(path) = existing {
+        let is_ours = match was_csv {
+            true => database.connection.fact(&authorship(path).unwrap_or_default())?.is_some(),
+            false => is_intact && !(output.exists() && partial.exists()),
+        };
+        if !is_ours {
+            let problem = "exists, and is not as this export left it, or its checkpoint is lost; move it away, or choose another output";
+            return Err(JobError::Input(format!("{} {problem}", path.display())));
+        }
+    }
+    // A finished output that has been moved away means a fresh export.
+    let saved =
+        saved.filter(|it| is_intact && !export.restart && (existing.is_some() || it.runs == 0));
+    if saved.as_ref().is_some_and(|saved| !is_same_source(saved) && saved.records > 0) {
+        let problem =
+            "is an export of another URL; choose another output, or replace it with `restart`";
+        return Err(JobError::Input(format!("{} {problem}", output.display())));
+    }
+    let (mut checkpoint, lines_path) = match saved.filter(is_same_source) {
+        Some(saved) => (Checkpoint { source, ..saved }, lines_path.clone()),
+        None => {
+            for stale in [&output, &partial, &spool].into_iter().filter(|path| path.exists()) {
+                std::fs::remove_file(stale).map_err(in_file(stale))?;
+            }
+            // Saved before the file is made, so that the file is known to be ours.
+            let mut fresh =
+                Checkpoint { source, position: Some(Position::default()), ..Checkpoint::default() };
+            database.connection.execute_batch("BEGIN; DELETE FROM seen")?;
+            fresh.save(&database, &sidecar_of(&output))?;
+            (fresh, if export.csv { spool } else { partial })
+        }
+    };
+    checkpoint.use_paging(&export.paging);
+    let lines =
+        open_lines(&lines_path, export.csv, checkpoint.length).map_err(in_file(&lines_path))?;
+    Ok(Store {
+        database,
+        checkpoint,
+        output,
+        is_csv: export.csv,
+        lines_path,
+        lines,
+        secrets,
+        masked: 0,
+    })
+}
+
+/// The later of the checkpoint's two copies, and a database that is fit to go with it.
+fn find_checkpoint(state_dir: &Path, output: &Path) -> Result<(Database, Option<Checkpoint>)> {
+    let name = format!("export-{}", digest([output.as_os_str().as_encoded_bytes()]));
+    let (lock, sidecar) = (Lock::take(state_dir, &name)?, Sidecar::open(&sidecar_of(output))?);
+    sidecar.iter().flat_map(|it| &it.database).try_for_each(|name| lock.inherit(name))?;
+    let mut database = Database::open(lock, &SCHEMA)?;
+    let stored = Checkpoint::stored_in(&database);
+    if database.is_damaged {
+        database = database.renew(&SCHEMA)?;
+    }
+    let is_later =
+        |beside: &Checkpoint| stored.as_ref().is_none_or(|it| beside.revision > it.revision);
+    // With no basis, the table of seen records is made again from the output.
+    let beside = sidecar.and_then(Checkpoint::beside_output).filter(is_later);
+    Ok((database, beside.map(|beside| Checkpoint { basis: None, ..beside }).or(stored)))
+}
+
+fn open_lines(path: &Path, is_spool: bool, length: u64) -> std::io::Result<File> {
+    let mut lines = match is_spool {
+        true => private::open_file(path)?,
+        false => File::options().create(true).write(true).truncate(false).open(path)?,
+    };
+    if lines.metadata()?.len() > length {
+        lines.set_len(length)?;
+    }
+    lines.seek(SeekFrom::End(0))?;
+    paceline_storage::sync_name(path).map(|()| lines)
+}

@@ -1,0 +1,178 @@
+//! Runs a checked job, and accounts for every line that it read.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use paceline::judge::Judge;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::results::{Results, Summary};
+use super::unsent::UnsentCopy;
+use super::{Checked, rest_fact};
+use crate::engine::item::{Batch, ItemStatus};
+use crate::engine::journal::{Journal, Writer};
+use crate::engine::{Confirmer, Engine, Feed, Rules, Sink, StopPolicy, answer, joined};
+use crate::error::{Result, damaged, in_file};
+use crate::identity::Account;
+use crate::sinks::output::Output;
+use crate::{Control, Halt, JobError};
+
+/// Lines are read this far ahead, so that those on a spent quota do not hold up the others.
+const LOOKAHEAD: usize = 512;
+/// After a stop, a stream is read for this long to find its end.
+const STREAM_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Checked {
+    /// Sends what is left. The results go to the file in the settings if there is one, or else to `out`.
+    pub async fn run(
+        self,
+        out: impl Write + Send + 'static,
+        control: &Control,
+    ) -> Result<Summary, JobError> {
+        let Self { settings, client, source, is_file, total, journal, notes } = self;
+        let confirmer = Confirmer::new(&client, Judge::new(), &settings.expectation, control)?;
+        notes.into_iter().for_each(|note| control.note(note));
+        control.set_total(total);
+        let (journal, account) = journal.unzip();
+        let (log, ledger) =
+            journal.map(Journal::begin).transpose()?.map(|it| (it.log, it.ledger)).unzip();
+        let out = match &settings.output {
+            Some(path) => {
+                Box::new(File::create(path).map_err(in_file(path))?) as Box<dyn Write + Send>
+            }
+            None => Box::new(out),
+        };
+        let copy = settings.state_dir.as_deref().filter(|_| !is_file);
+        let results = Arc::new(Results {
+            output: Output::start(out, control, log.is_some()),
+            control: control.clone(),
+            summary: Mutex::default(),
+            copy: Mutex::new(
+                copy.map(|it| UnsentCopy::new(it, client.pacer().secrets())).unwrap_or_default(),
+            ),
+        });
+        let (writer, writing) = log.map(|log| Writer::start(log, control.clone())).unzip();
+        let engine = Arc::new(Engine {
+            client,
+            control: control.clone(),
+            confirmer,
+            policy: Mutex::new(StopPolicy::new(source.bound.is_some())),
+            journal: writer.unwrap_or_default(),
+            sink: Some(results.clone()),
+            rules: Rules {
+                window: settings.concurrency + LOOKAHEAD,
+                saves_answers: writing.is_some(),
+                ..Rules::default()
+            },
+        });
+
+        let (chosen, last_read) = (source.chosen.clone(), source.last_read.clone());
+        let ((feed, mut batches), (done, fed), sink) =
+            (Feed::new(), oneshot::channel(), results.clone());
+        // A thread that is blocked on a stream cannot be ended, so it is not one of the runtime's.
+        std::thread::spawn(move || {
+            let read = source.feed(&feed, &sink, ledger.as_ref());
+            drop(done.send((read, ledger)));
+        });
+        let unbegun = engine.run(&mut batches).await;
+        let mut is_whole = report_unsent(unbegun, &mut batches, &results, is_file).await;
+        let mut ledger = None;
+        if is_whole || is_file {
+            let read;
+            (read, ledger) = fed.await.map_err(damaged)?;
+            if let Err(error) = read {
+                engine.halt(Halt::Failed(error.to_string()));
+                is_whole = false;
+            }
+        }
+        let written = results.output.finish().await.and_then(|()| sync(settings.output.as_deref()));
+        if let Err(cause) = &written {
+            engine.halt(Halt::Failed(format!("the output cannot be written: {cause}")));
+        }
+        let ending = engine.end();
+        drop(engine);
+
+        ending.excused.iter().for_each(|item| results.add_to_rest(item));
+        let mut summary = std::mem::take(&mut *results.summary.lock());
+        summary.is_output_cut = written.is_err();
+        if !is_whole {
+            summary.rest.extend_after(&chosen, last_read.load(Ordering::SeqCst));
+        }
+        summary.halt =
+            ending.halt.filter(|it| !summary.rest.is_empty() || matches!(it, Halt::Failed(_)));
+        if summary.halt.is_some() && is_whole {
+            summary.saved_rest = std::mem::take(&mut *results.copy.lock()).keep();
+        }
+        if let Some(((writing, ledger), mut account)) = writing.zip(ledger).zip(account) {
+            let journal = Journal { log: joined(writing.await)?, ledger, has_begun: true };
+            account.needs_credential = ending.needs_credential;
+            leave(journal, &account, &mut summary)?;
+        }
+        Ok(summary)
+    }
+}
+
+/// Gives each line that the job stopped before its result. Returns whether the input's end was reached.
+async fn report_unsent(
+    unbegun: Vec<Batch>,
+    batches: &mut mpsc::Receiver<Batch>,
+    results: &Results,
+    is_file: bool,
+) -> bool {
+    let report = |batch: Batch| {
+        let is_open = batch.earlier.is_some();
+        let outcome = if is_open { ItemStatus::Unknown } else { ItemStatus::Pending };
+        let outcome = outcome.because("the job had stopped");
+        results.put(
+            &batch.items[0],
+            &outcome,
+            &answer::bare(&batch.request.label, &outcome),
+            is_open,
+        );
+    };
+    unbegun.into_iter().for_each(report);
+    let to_the_end = async {
+        while let Some(batch) = batches.recv().await {
+            report(batch);
+            results.room().await;
+        }
+    };
+    let is_whole = tokio::select! {
+        biased;
+        () = to_the_end => true,
+        () = results.control.abandoned() => false,
+        () = tokio::time::sleep(STREAM_PATIENCE), if !is_file => false,
+    };
+    batches.close();
+    while let Some(batch) = batches.recv().await {
+        report(batch);
+    }
+    is_whole
+}
+
+fn sync(output: Option<&Path>) -> Result<(), String> {
+    let Some(path) = output.filter(|path| path.is_file()) else {
+        return Ok(());
+    };
+    let synced = File::options().append(true).open(path).and_then(|file| file.sync_data());
+    synced.and_then(|()| paceline_storage::sync_name(path)).map_err(|cause| cause.to_string())
+}
+
+/// Leaves the journal for the next run, or hands it to the summary to be removed.
+fn leave(mut journal: Journal, account: &Account, summary: &mut Summary) -> Result<()> {
+    let is_finished = summary.halt.is_none() && summary.unconfirmed == 0;
+    let has_nothing_to_keep = summary.ok + summary.unknown + summary.unconfirmed == 0
+        && !journal.ledger.has_sent_anything()?;
+    if is_finished || has_nothing_to_keep {
+        summary.finished = Some(journal.log);
+        return Ok(());
+    }
+    summary.can_carry_on = true;
+    journal.set_account(account)?;
+    journal.set_fact(&rest_fact(&summary.rest.to_string()), "")
+}

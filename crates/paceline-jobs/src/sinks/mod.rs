@@ -1,0 +1,4 @@
+//! Where results go.
+
+pub(crate) mod output;
+pub(crate) mod spreadsheet;

@@ -1,0 +1,110 @@
+//! Reads records from the files that people have.
+
+mod delimited;
+mod header;
+mod json;
+mod kinds;
+mod table;
+pub(crate) mod text;
+mod xlsx;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+use crate::JobError;
+use crate::error::Result;
+
+/// The longest record, in bytes.
+const MAX_RECORD: usize = 1 << 20;
+
+/// The column that a rejects file adds. It is never sent.
+pub(crate) const REASON: &str = "paceline_reason";
+
+/// A record's cells by column, each as JSON. A blank cell of a table is left out.
+pub(crate) type Cells = IndexMap<String, Box<RawValue>>;
+
+/// Takes each record with its line number.
+pub(crate) type RowSink<'a> = &'a mut dyn FnMut(u64, Cells) -> Result<()>;
+
+/// A kind of file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// CSV, TSV and the like.
+    Delimited,
+    /// JSON Lines, or one JSON array.
+    Json,
+    /// An Excel workbook.
+    Xlsx,
+}
+
+/// What the user says about a file. Whatever is left out is worked out from it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct InputOptions {
+    /// Its kind.
+    pub format: Option<Format>,
+    /// Its encoding's name, such as `windows-1252`.
+    pub encoding: Option<String>,
+    /// What separates its cells.
+    pub delimiter: Option<u8>,
+    /// The line that names its columns.
+    pub header_line: Option<u64>,
+    /// The line of the first record.
+    pub data_line: Option<u64>,
+    /// Rows may have more or fewer cells than the header.
+    pub ragged: bool,
+    /// Its columns' names, if it has no header.
+    pub columns: Vec<String>,
+    /// The workbook's sheet.
+    pub sheet: Option<String>,
+}
+
+/// How a file was read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Layout {
+    pub(crate) description: String,
+    /// A table's columns. JSON has none.
+    pub(crate) columns: Vec<String>,
+    pub(crate) delimiter: u8,
+    /// It came from a spreadsheet, which needs a byte-order mark to open UTF-8.
+    pub(crate) wants_mark: bool,
+    pub(crate) is_encoding_guessed: bool,
+}
+
+pub(crate) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result<Layout> {
+    let unreadable = |cause| JobError::Input(format!("cannot read {}: {cause}", path.display()));
+    if !path.metadata().map_err(unreadable)?.is_file() {
+        return Err(JobError::Input(format!(
+            "{} is not a regular file; save the input as one",
+            path.display()
+        )));
+    }
+    let mut magic = Vec::new();
+    File::open(path).and_then(|file| file.take(4).read_to_end(&mut magic)).map_err(unreadable)?;
+    let other = match magic.as_slice() {
+        b"PK\x03\x04" if options.format.is_none() => return xlsx::read(path, options, sink),
+        _ if options.format == Some(Format::Xlsx) => return xlsx::read(path, options, sink),
+        b"\xd0\xcf\x11\xe0" => "an old or encrypted Excel file; save it as xlsx or CSV",
+        [0x1f, 0x8b, ..] => "compressed; unpack it first",
+        _ => {
+            let source = crate::sources::text::TextFile::open(path, options.encoding.as_deref())?;
+            let start = source.start(4096)?;
+            let start = start.trim_start();
+            let is_array = start
+                .strip_prefix('[')
+                .is_some_and(|rest| rest.trim_start().starts_with(['{', ']', '[', '"']));
+            let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+            let is_json = start.starts_with('{') || is_array || extension.contains("json");
+            return match options.format.map_or(is_json, |format| format == Format::Json) {
+                true => json::read(&source, sink),
+                false => delimited::read(&source, options, extension == "tsv", sink),
+            };
+        }
+    };
+    Err(JobError::Input(format!("{} is {other}", path.display())))
+}
