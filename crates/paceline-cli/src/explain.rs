@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use crate::exit::{Exit, usage};
 use crate::progress::span;
 
-const LARGEST_INPUT: usize = 16 << 20;
-const MOST_HEADERS: usize = 1000;
+const MAX_INPUT: usize = 16 << 20;
+const MAX_HEADERS: usize = 1000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,12 +25,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RFC3339")]
     now: Option<jiff::Timestamp>,
     /// A built-in profile's name, or a TOML file
-    #[arg(long, value_name = "NAME|FILE", value_parser = crate::pacing::profile)]
+    #[arg(long, value_name = "NAME|FILE", value_parser = paceline::Settings::load_profile)]
     profile: Option<Profile>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Exit> {
-    let input = crate::text::read_all(io::stdin().lock(), LARGEST_INPUT);
+    let input = crate::text::read_all(io::stdin().lock(), MAX_INPUT);
     let input = input.map_err(|cause| usage(format!("the input cannot be read: {cause}")))?;
     let (status, headers, body) = last_response(&input).map_err(usage)?;
     let since_epoch = args.now.map(|now| now.as_duration().try_into().unwrap_or_default());
@@ -57,8 +57,8 @@ fn last_response(input: &[u8]) -> Result<(StatusCode, HeaderMap, &[u8]), String>
             if line.is_empty() {
                 break;
             }
-            if headers.len() == MOST_HEADERS {
-                return Err(format!("the response has over {MOST_HEADERS} headers"));
+            if headers.len() == MAX_HEADERS {
+                return Err(format!("the response has over {MAX_HEADERS} headers"));
             }
             if let Some((name, value)) = header_line(line) {
                 headers.append(name, value);
@@ -189,7 +189,7 @@ fn meaning(signal: &Signal) -> (&'static str, String) {
             "the server failed, perhaps after doing the work.",
             format!("{retry} Repeat a POST only if the API honours its Idempotency-Key."),
         ),
-        Verdict::Server => ("the server failed.", retry),
+        _ => ("the server failed.", retry),
     }
 }
 

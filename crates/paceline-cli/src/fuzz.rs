@@ -10,7 +10,7 @@ use paceline::webhook::{Event, Verifier};
 use paceline::{Client, Pacer, Pager, Paging, Priority, Profile};
 use paceline_core::shared::{Board, Load, Need, Seat};
 use paceline_core::{Decision, Demand, Outcome, Settings, Signal};
-use paceline_report::{Record, Report, Stretch};
+use paceline_traffic::report::{Record, Report, TimeRange};
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
@@ -229,7 +229,7 @@ fn traffic_records() {
         let mut record = Record::default();
         let _ =
             (record.add(mutator.text(good).as_bytes()), record.add(mutator.text(good).as_bytes()));
-        let report = Report::of(&record, Stretch::default());
+        let report = Report::of(&record, TimeRange::default());
         assert!(!report.text().is_empty() && report.html(false).ends_with("</html>"));
         read += report.quotas.len();
     }

@@ -1,26 +1,22 @@
 //! The flags that every command which sends requests shares.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use paceline::traffic::{Recorder, Role};
-use paceline::{Builder, Limit, Pacer, Preset, Priority, Profile, Reserve, Secrets, Store};
+use paceline::{Builder, Pacer, Preset, Secrets, Settings, Store};
 
 use crate::exit::usage;
 
-pub(crate) const STORE_HELP: &str = "Where quotas are shared: a redis:// URL or a directory [default: PACELINE_STORE, or else the state directory]";
+const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_CONCURRENCY: usize = 100_000;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Pacing")]
 pub(crate) struct PacingArgs {
-    /// The most requests that this process has in flight on one quota [default: 32; 1024 in a proxy]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    pub(crate) concurrency: Option<u32>,
-    /// The longest silence within one attempt [default: 60s for a read; 10m for a write, or in a proxy]
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
-    pub(crate) timeout: Option<Duration>,
     /// A header for every request, as 'Name: value'
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
     pub(crate) headers: Vec<String>,
@@ -30,35 +26,8 @@ pub(crate) struct PacingArgs {
     /// Mask this environment variable's value in all output, as for a token within a path
     #[arg(long, value_name = "VAR")]
     pub(crate) secret_env: Vec<String>,
-    /// A built-in profile's name, or a TOML file [default: chosen by host]
-    #[arg(long, value_name = "NAME|FILE", value_parser = profile)]
-    pub(crate) profile: Option<Profile>,
-    /// A ceiling such as 600/min or 20/5s; may be repeated
-    #[arg(long = "limit", value_name = "COUNT/SPAN")]
-    pub(crate) limits: Vec<Limit>,
-    /// Leave this much of each reported quota for others, such as 50 or 30%
-    #[arg(long, value_name = "N|N%")]
-    pub(crate) reserve: Option<Reserve>,
-    /// Pause or refuse rather than sit through a longer wait [default: 65m; 90s in a proxy]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub(crate) max_wait: Option<Duration>,
-    /// The API honours Idempotency-Key, so send a write again if its answer is lost
-    #[arg(long)]
-    pub(crate) idempotent: bool,
-    /// Put all requests on one named quota, instead of one for each origin and credential
-    #[arg(long, value_name = "NAME")]
-    pub(crate) quota: Option<String>,
-    /// Who goes first when processes share a quota: high, normal or low [default: normal]
-    #[arg(long)]
-    pub(crate) priority: Option<Priority>,
-    /// The most requests in flight on one quota, over all processes
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub(crate) slots: Option<u32>,
-    #[arg(long, value_name = "URL|DIR|none", help = STORE_HELP)]
-    pub(crate) store: Option<String>,
-    /// Stop when the store fails, instead of going on at this process's share
-    #[arg(long)]
-    pub(crate) require_store: bool,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
 }
 
 /// The flags, checked.
@@ -76,35 +45,26 @@ impl PacingArgs {
     }
 
     pub(crate) fn recorded_by(self, recorder: Option<Recorder>) -> Result<Pacing> {
-        let concurrency = self.concurrency.unwrap_or(32) as usize;
-        let mut builder = Pacer::builder()
-            .preset(Preset::Background)
-            .concurrency(concurrency)
-            .idempotent(self.idempotent)
-            .reserve(self.reserve.unwrap_or_default());
-        builder = self.limits.into_iter().fold(builder, Builder::limit);
-        builder = self.timeout.into_iter().fold(builder, Builder::timeout);
-        builder = self.max_wait.into_iter().fold(builder, Builder::max_wait);
-        builder = self.profile.iter().cloned().fold(builder, Builder::profile);
-        builder = self.quota.into_iter().fold(builder, Builder::quota);
+        let mut settings = self.settings;
+        let concurrency = settings.concurrency.get_or_insert(CONCURRENCY).get();
+        if concurrency > MAX_CONCURRENCY {
+            return Err(usage(format!("the concurrency may be at most {MAX_CONCURRENCY}")));
+        }
+        let (profile, named) =
+            (settings.profile.clone(), settings.store.clone().or_else(Store::name_in_env));
+        let needs_store = named.is_some() || settings.require_store;
+        let mut builder = Pacer::builder().settings(settings).preset(Preset::Background);
         builder = recorder.into_iter().fold(builder, Builder::record);
-        builder = self.priority.into_iter().fold(builder, Builder::priority);
-        builder = self.slots.iter().fold(builder, |it, slots| it.slots(*slots as usize));
-        let named =
-            self.store.or_else(|| std::env::var("PACELINE_STORE").ok().filter(|it| !it.is_empty()));
-        if !named.as_ref().is_some_and(|it| it.eq_ignore_ascii_case("none")) {
-            match open_store(named.as_deref()) {
-                Ok(store) => builder = builder.store(store).require_store(self.require_store),
-                Err(error) if named.is_some() || self.require_store => return Err(error),
-                Err(error) => tracing::warn!("{error}. This process counts alone"),
-            }
+        match open_store(named.as_deref()) {
+            Ok(store) => builder = builder.store(store),
+            Err(error) if needs_store => return Err(error),
+            Err(error) => tracing::warn!("{error}. This process counts alone"),
         }
         for name in &self.secret_env {
             builder = builder.secret(&secret_from("--secret-env", name)?);
         }
 
-        let is_named_secret =
-            |name: &str| self.profile.as_ref().is_some_and(|it| it.names_secret(name));
+        let is_named_secret = |name: &str| profile.as_ref().is_some_and(|it| it.names_secret(name));
         let (mut headers, mut credentials) = (HeaderMap::new(), Vec::new());
         for (index, text) in self.headers.iter().enumerate() {
             // The text is not shown, since it may be a secret with its name left out.
@@ -133,10 +93,6 @@ impl PacingArgs {
 }
 
 impl Pacing {
-    pub(crate) fn credential_names(&self) -> Vec<HeaderName> {
-        self.credentials.iter().map(|(name, _)| name.clone()).collect()
-    }
-
     pub(crate) fn adjusted(self, change: impl FnOnce(Builder) -> Builder) -> Self {
         Self { builder: change(self.builder), ..self }
     }
@@ -151,13 +107,6 @@ impl Pacing {
 }
 
 pub(crate) fn open_store(named: Option<&str>) -> Result<Store> {
-    if named
-        .map(String::from)
-        .or(std::env::var("PACELINE_STORE").ok())
-        .is_some_and(|it| it == "none")
-    {
-        return Err(usage("the store is none, so no quota is kept"));
-    }
     named.map_or_else(Store::from_env, str::parse).map_err(usage)
 }
 
@@ -179,17 +128,6 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero")
-}
-
-pub(crate) fn profile(name: &str) -> Result<Profile, String> {
-    if let Some(built_in) = Profile::named(name) {
-        return Ok(built_in);
-    }
-    let text = crate::text::read_file(name.as_ref(), 1 << 20).map_err(|cause| {
-        let names: Vec<_> = Profile::built_in().iter().map(Profile::name).collect();
-        format!("not a file that can be read ({cause}), nor one of {}", names.join(", "))
-    })?;
-    text.parse().map_err(|error| format!("{error}"))
 }
 
 /// `HOST:PORT`, or a port alone for loopback.

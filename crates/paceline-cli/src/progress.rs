@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use paceline::{Pacer, QuotaStatus, Reason};
-pub(crate) use paceline_report::words::span;
+pub(crate) use paceline_traffic::report::words::span;
 
 /// How often [`Progress::show`] should be called.
 pub(crate) const TICK: Duration = Duration::from_millis(200);
@@ -135,5 +135,5 @@ fn eta(count: Count, rate: f64, quota: Option<&QuotaStatus>) -> Option<Duration>
 /// RFC 3339 in UTC, rounded up to the second.
 pub(crate) fn clock_time(time: SystemTime) -> String {
     let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    paceline_report::words::moment(since.as_secs_f64().ceil() as u64)
+    paceline_traffic::report::words::moment(since.as_secs_f64().ceil() as u64)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use paceline_report::{Outcome, Record, Report, Stretch};
+use paceline_traffic::report::{Outcome, Record, Report, TimeRange};
 
 use crate::choice::{QuotaChoice, no_match};
 use crate::exit::{Exit, usage};
@@ -19,11 +19,11 @@ const WRITE_DELAY: Duration = Duration::from_millis(400);
 struct StretchArgs {
     #[command(flatten)]
     choice: QuotaChoice,
-    /// The length of the stretch, which ends at the last recorded request
+    /// The length of the time range, which ends at the last recorded request
     #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = length)]
     length: Duration,
-    /// With fewer requests, a stretch with no breach is inconclusive
-    #[arg(long, value_name = "N", default_value_t = Stretch::default().least_requests)]
+    /// With fewer requests, a time range with no breach is inconclusive
+    #[arg(long, value_name = "N", default_value_t = TimeRange::default().least_requests)]
     min_requests: u64,
     /// Print one JSON object
     #[arg(long)]
@@ -34,8 +34,8 @@ struct StretchArgs {
 #[command(after_help = "Exit codes: 0 pass, 1 fail, 4 inconclusive")]
 pub(crate) struct VerifyArgs {
     #[command(flatten)]
-    stretch: StretchArgs,
-    /// Judge the coming stretch instead; a breach ends it at once
+    range: StretchArgs,
+    /// Judge the coming time range instead; a breach ends it at once
     #[arg(long)]
     watch: bool,
 }
@@ -43,7 +43,7 @@ pub(crate) struct VerifyArgs {
 #[derive(clap::Args)]
 pub(crate) struct ReportArgs {
     #[command(flatten)]
-    stretch: StretchArgs,
+    range: StretchArgs,
     /// Write one self-contained page to this file, or with no file to standard output
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", conflicts_with = "json")]
     html: Option<PathBuf>,
@@ -51,10 +51,10 @@ pub(crate) struct ReportArgs {
 
 pub(crate) async fn verify(args: VerifyArgs) -> Result<Exit> {
     let report = match args.watch {
-        true => args.stretch.watch().await?,
-        false => args.stretch.latest().await?,
+        true => args.range.watch().await?,
+        false => args.range.latest().await?,
     };
-    args.stretch.print(&report, Report::verdict_text)?;
+    args.range.print(&report, Report::verdict_text)?;
     Ok(match report.verdict.outcome {
         Outcome::Pass => Exit::Complete,
         Outcome::Fail => Exit::Failed,
@@ -63,7 +63,7 @@ pub(crate) async fn verify(args: VerifyArgs) -> Result<Exit> {
 }
 
 pub(crate) async fn report(args: ReportArgs) -> Result<Exit> {
-    let report = args.stretch.latest().await?;
+    let report = args.range.latest().await?;
     match &args.html {
         Some(path) if path.as_os_str() != "-" => {
             let is_page = path.extension().is_some_and(|it| {
@@ -79,8 +79,8 @@ pub(crate) async fn report(args: ReportArgs) -> Result<Exit> {
                 .with_context(|| format!("cannot write {}", path.display()))?;
             say(&format!("Wrote {}.", path.display()));
         }
-        Some(_) => args.stretch.print(&report, |report| report.html(false))?,
-        None => args.stretch.print(&report, Report::text)?,
+        Some(_) => args.range.print(&report, |report| report.html(false))?,
+        None => args.range.print(&report, Report::text)?,
     }
     Ok(if report.quotas.is_empty() { Exit::Incomplete } else { Exit::Complete })
 }
@@ -100,7 +100,7 @@ impl StretchArgs {
         }
         Ok(Report::of(
             &record,
-            Stretch { length: self.length, start, least_requests: self.min_requests },
+            TimeRange { length: self.length, start, least_requests: self.min_requests },
         ))
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::choice::{QuotaChoice, no_match};
 use crate::exit::{Exit, usage};
-use crate::pacing::{STORE_HELP, open_store};
+use crate::pacing::open_store;
 use crate::progress::{clock_time, say, span};
 use crate::signals::Interrupts;
 
@@ -20,7 +20,8 @@ const SHORT_ID: usize = 8;
 pub(crate) struct Args {
     #[command(flatten)]
     choice: QuotaChoice,
-    #[arg(long, value_name = "URL|DIR", help = STORE_HELP)]
+    /// Where quotas are shared: a redis:// URL or a directory [default: PACELINE_STORE, or else the state directory]
+    #[arg(long, value_name = "URL|DIR")]
     store: Option<String>,
     /// Print one JSON array
     #[arg(long)]
@@ -38,6 +39,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
     let store = open_store(args.store.as_deref())?;
+    if store.is_none() {
+        return Err(crate::exit::usage("the store is none, so no quota is kept"));
+    }
     if args.clear_pause || args.forget {
         args.mend(&store).await?;
     }

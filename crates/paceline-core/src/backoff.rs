@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// How patient to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Preset {
     /// Someone is waiting: 5 retries, backoff up to 30 s, and no wait beyond 90 s.
     #[default]

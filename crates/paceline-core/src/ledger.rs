@@ -12,7 +12,7 @@ const EXACT_ENTRIES: usize = 256;
 const BLUR: f64 = 0.005;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Ledger {
+pub(crate) struct SendLog {
     /// A time, and the total spent by then.
     entries: VecDeque<(f64, f64)>,
     /// The total before the first entry.
@@ -20,7 +20,7 @@ pub(crate) struct Ledger {
     compact_at: usize,
 }
 
-impl Ledger {
+impl SendLog {
     pub(crate) fn total(&self) -> f64 {
         self.entries.back().map_or(self.forgotten, |entry| entry.1)
     }
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn finds_when_enough_spends_have_left() {
-        let mut ledger = Ledger::default();
+        let mut ledger = SendLog::default();
         for at in [1.0, 2.0, 3.0] {
             ledger.add(at, 1.0, 60.0);
         }
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn stays_small_and_never_undercounts() {
-        let mut ledger = Ledger::default();
+        let mut ledger = SendLog::default();
         for step in 1..=1_000_000 {
             ledger.add(f64::from(step) * 0.003, 1.0, 7200.0);
         }

@@ -15,7 +15,6 @@ mod ledger;
 mod profile;
 mod quota;
 mod retry;
-mod scheme;
 mod settings;
 pub mod shared;
 mod signal;
@@ -28,7 +27,6 @@ pub use quota::{
     Ticket, Wait,
 };
 pub use retry::{Attempts, Idempotency, Next, Outcome};
-pub use scheme::{Challenge, Encoding, Scheme};
 pub use settings::{InvalidSetting, Limit, Reserve, Settings};
 pub use signal::values::parse_duration;
 pub use signal::{

@@ -11,7 +11,7 @@ use serde_json::value::to_raw_value;
 
 use crate::json::RawJson;
 use crate::signal::{Body, fold, scalar};
-use crate::{Scheme, Verdict, parse_duration};
+use crate::{Verdict, parse_duration};
 
 /// The version of the profile format that this build reads.
 const FORMAT: u32 = 1;
@@ -86,7 +86,7 @@ struct Data {
     idempotency: Idempotency,
     #[serde(default)]
     rule: Vec<Rule>,
-    webhook: Option<Scheme>,
+    webhook: Option<toml::Table>,
     /// The statuses below 400 that a rule names.
     #[serde(skip)]
     ruled_statuses: Vec<u16>,
@@ -199,9 +199,9 @@ impl Profile {
         self.0.page_sizes.as_deref().or(BUILT_IN[0].0.page_sizes.as_deref()).unwrap_or_default()
     }
 
-    /// How the vendor signs its webhooks.
-    pub fn webhook(&self) -> Option<&Scheme> {
-        self.0.webhook.as_ref()
+    /// The `[webhook]` table, if there is one. `paceline::webhook` reads it as a scheme.
+    pub fn webhook<T: serde::de::DeserializeOwned>(&self) -> Option<Result<T, String>> {
+        Some(self.0.webhook.clone()?.try_into().map_err(|error| error.message().into()))
     }
 
     /// The header that carries an idempotency key.
@@ -265,9 +265,6 @@ impl FromStr for Profile {
         }
         if data.concurrency == Some(0) {
             return invalid("concurrency must be at least 1".into());
-        }
-        if let Some(flaw) = data.webhook.as_ref().and_then(Scheme::flaw) {
-            return invalid(format!("webhook: {flaw}"));
         }
         match data.rule.iter().position(Rule::is_unconditional) {
             Some(index) => invalid(format!("rule {} states no condition", index + 1)),

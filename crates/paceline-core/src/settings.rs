@@ -98,6 +98,7 @@ impl fmt::Display for Limit {
 
 /// How much of each reported quota is never spent. Written `50` or `30%`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Reserve {
     /// The last permit, wherever that costs at most 5% of the quota.
     #[default]

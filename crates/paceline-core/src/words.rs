@@ -3,10 +3,10 @@
 
 use std::sync::OnceLock;
 
+use rustc_hash::FxHashSet;
+
 /// Longer text is cut here. No name or error message needs more to be understood.
 const MAX_TEXT: usize = 600;
-/// The most words in one phrase of a [`Vocabulary`].
-const MAX_PHRASE: usize = 4;
 
 /// Words that APIs run together with no capital between them, as in `errcode` and `apikey`.
 static JOINABLE: Vocabulary = Vocabulary::new(
@@ -29,23 +29,33 @@ pub static NOT_A_COUNT: Vocabulary = Vocabulary::new(
 #[derive(Debug)]
 pub struct Vocabulary {
     text: &'static str,
-    sorted: OnceLock<Vec<&'static str>>,
+    index: OnceLock<Index>,
+}
+
+#[derive(Debug)]
+struct Index {
+    entries: FxHashSet<&'static str>,
+    /// The most words in one entry.
+    max_words: usize,
 }
 
 impl Vocabulary {
     /// From entries in lower case, separated by spaces.
     pub const fn new(text: &'static str) -> Self {
-        Self { text, sorted: OnceLock::new() }
+        Self { text, index: OnceLock::new() }
     }
 
     /// Whether this is one of the entries.
     pub fn contains(&self, entry: &str) -> bool {
-        let sorted = self.sorted.get_or_init(|| {
-            let mut entries: Vec<_> = self.text.split_whitespace().collect();
-            entries.sort_unstable();
-            entries
-        });
-        sorted.binary_search(&entry).is_ok()
+        self.index().entries.contains(entry)
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let entries: FxHashSet<_> = self.text.split_whitespace().collect();
+            let max_words = entries.iter().map(|entry| entry.split('_').count()).max().unwrap_or(1);
+            Index { entries, max_words }
+        })
     }
 }
 
@@ -100,7 +110,8 @@ impl Words {
 
     /// Each word in turn.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &str> + Clone {
-        self.0.split('_').filter(|word| !word.is_empty())
+        // For words this short, a plain scan beats the search that a `char` pattern sets up.
+        self.0.split(['_']).filter(|word| !word.is_empty())
     }
 
     /// How many words there are.
@@ -125,10 +136,12 @@ impl Words {
 
     /// Whether any word or phrase of the vocabulary is among them.
     pub fn mention(&self, vocabulary: &Vocabulary) -> bool {
-        let starts = [0].into_iter().chain(self.0.match_indices('_').map(|(at, _)| at + 1));
-        starts.map(|start| &self.0[start..]).any(|rest| {
-            let ends = rest.match_indices('_').map(|(at, _)| at).chain([rest.len()]);
-            ends.take(MAX_PHRASE).any(|end| vocabulary.contains(&rest[..end]))
+        let (index, text) = (vocabulary.index(), self.0.as_bytes());
+        let is_end = |at: &usize| text.get(*at).is_none_or(|byte| *byte == b'_');
+        let mut starts = (0..text.len()).filter(|at| *at == 0 || text[at - 1] == b'_');
+        starts.any(|start| {
+            let mut ends = (start..=text.len()).filter(is_end).take(index.max_words);
+            ends.any(|end| index.entries.contains(&self.0[start..end]))
         })
     }
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 /// The first half of a SHA-256 hash.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-pub(crate) struct Digest(#[serde(with = "hex")] pub(crate) [u8; 16]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Digest(pub(crate) [u8; 16]);
 
 /// Hashes parts so that no two different lists of them run together.
 pub(crate) fn digest(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Digest {
@@ -43,7 +43,16 @@ impl fmt::Display for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        let mut text = [0; 32];
+        hex::encode_to_slice(self.0, &mut text).expect("it has two digits for each byte");
+        serializer.serialize_str(str::from_utf8(&text).expect("digits are text"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let number = u128::from_str_radix(<&str>::deserialize(source)?, 16);
+        number.map(|number| Self(number.to_be_bytes())).map_err(serde::de::Error::custom)
     }
 }
 

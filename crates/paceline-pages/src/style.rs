@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// or with `header:NAME` in a header.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Style {
     /// The `Link` header's `next`.
     Link,

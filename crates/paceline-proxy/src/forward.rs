@@ -1,44 +1,20 @@
 //! One request's way to the upstream and back.
 
 use std::io;
-use std::time::Duration;
 
-use bytes::Bytes;
 use http::uri::{Authority, Scheme};
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version, header,
-};
-use http_body_util::{Either, Full};
+use http::{HeaderName, HeaderValue, Request, StatusCode, Uri, Version, header};
+use http_body_util::Either;
 use hyper::body::Incoming;
-use paceline::{Connections, Pacer, ResponseBody, Verdict};
+use paceline::{Connections, Verdict};
 use url::Url;
 
 use crate::guard::Guard;
+use crate::headers::MAX_HEAD;
 use crate::links::Links;
 use crate::metrics::{Counters, Ending};
-use crate::refusal::Refusal;
-use crate::server::LARGEST_HEAD;
-use crate::{Metrics, headers};
-
-pub(crate) type Reply = Response<Either<ResponseBody<Incoming>, Full<Bytes>>>;
-
-/// An API to stand in front of.
-pub struct Upstream {
-    /// Its name in metrics.
-    pub name: String,
-    /// Its base URL. A request's path is added to this one's.
-    pub url: Url,
-    /// Its quotas, and any credentials that the proxy supplies.
-    pub pacer: Pacer,
-    /// The headers in which the pacer supplies credentials. A caller's own are dropped.
-    pub supplied: Vec<HeaderName>,
-    /// Headers to set on every request.
-    pub headers: HeaderMap,
-    /// What callers must show to use the proxy.
-    pub token: Option<String>,
-    /// The longest that a request is held, unless it says otherwise.
-    pub max_wait: Duration,
-}
+use crate::refusal::{Refusal, Reply};
+use crate::{Metrics, Upstream, headers};
 
 /// Serves one upstream.
 pub struct Proxy {
@@ -96,7 +72,7 @@ impl Proxy {
         };
         // hyper's own limit is on its buffer, which one large read can overshoot.
         let sizes = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
-        if sizes.sum::<usize>() > LARGEST_HEAD {
+        if sizes.sum::<usize>() > MAX_HEAD {
             return Err(Refusal::new(
                 StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
                 "bad-request",

@@ -7,6 +7,9 @@ use paceline::Options;
 
 use crate::refusal::Refusal;
 
+/// The largest request head, and the most that a connection buffers.
+pub(crate) const MAX_HEAD: usize = 64 * 1024;
+
 /// Removes what RFC 9110, section 7.6.1, says is for one connection only.
 pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap) {
     let is_hop = |name: &str| {

@@ -9,8 +9,10 @@ mod metrics;
 mod refusal;
 mod server;
 mod tls;
+mod upstream;
 
-pub use forward::{Proxy, Upstream};
+pub use forward::Proxy;
 pub use metrics::Metrics;
 pub use server::Server;
 pub use tls::Tls;
+pub use upstream::Upstream;

@@ -4,9 +4,11 @@ use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{Either, Full};
 use paceline::{Error, ErrorKind};
 
-use crate::forward::Reply;
 use crate::headers::forbid_retry;
 use crate::metrics::Ending;
+
+pub(crate) type Reply =
+    Response<Either<paceline::ResponseBody<hyper::body::Incoming>, Full<bytes::Bytes>>>;
 
 pub(crate) struct Refusal {
     status: StatusCode,

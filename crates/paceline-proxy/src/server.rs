@@ -17,11 +17,10 @@ use paceline::{BoxError, Pacer};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
+use crate::headers::MAX_HEAD;
 use crate::metrics::admin_page;
 use crate::{Metrics, Proxy, Tls};
 
-/// The largest request head, and the most that a connection buffers.
-pub(crate) const LARGEST_HEAD: usize = 64 * 1024;
 /// A connection is closed once it has gone this long without bringing a whole request head.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(300);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -88,10 +87,10 @@ impl Server {
         http.http1()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(LARGEST_HEAD);
+            .max_buf_size(MAX_HEAD);
         // Copying a small body beside its head is cheaper than a vectored write.
         http.http1().writev(false);
-        http.http2().max_header_list_size(LARGEST_HEAD as u32).max_concurrent_streams(1024);
+        http.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(1024);
         self.acceptors.spawn(async move {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {

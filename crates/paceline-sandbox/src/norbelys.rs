@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::exchange::{Call, Reply};
 
-const MOST_BULK_ROWS: usize = 10_000;
+const MAX_BULK_ROWS: usize = 10_000;
 const TEXT_FIELDS: [&str; 5] = ["email", "givenName", "familyName", "telephone", "source"];
 
 pub(crate) struct People {
@@ -98,7 +98,7 @@ impl People {
         let rows = body["people"].as_array();
         let rows = rows.ok_or_else(|| error(400, "missing_param", "people is required."))?;
         let on_conflict = body["onConflict"].as_str().unwrap_or("fill");
-        if rows.len() > MOST_BULK_ROWS {
+        if rows.len() > MAX_BULK_ROWS {
             return Err(error(400, "invalid_param", "people takes at most 10000 rows."));
         }
         if !["fill", "overwrite", "skip"].contains(&on_conflict) {

@@ -27,7 +27,7 @@ use crate::novavms::{self, Site};
 use crate::webhooks::Sender;
 use crate::{Api, Config};
 
-const LARGEST_BODY: usize = 16 * 1024 * 1024;
+const MAX_BODY: usize = 16 * 1024 * 1024;
 
 /// A running sandbox. It keeps its data in memory, and stops when dropped.
 pub struct Sandbox {
@@ -139,7 +139,7 @@ async fn respond(
     request: Request<Incoming>,
 ) -> io::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
-    let (reply, quota) = match Limited::new(body, LARGEST_BODY).collect().await {
+    let (reply, quota) = match Limited::new(body, MAX_BODY).collect().await {
         Ok(body) => {
             let call = Call {
                 method: head.method,

@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
+use paceline::webhook::Scheme;
 use paceline::webhook::{Event, time_of};
 use paceline::{BoxError, Pager, RawJson};
-use paceline_core::Scheme;
 use serde_json::value::RawValue;
 
 use crate::Inbox;
-use crate::inbox::{Arrival, Landing};
+use crate::inbox::{Admission, Arrival};
 
 const TIME_FIELDS: [&str; 7] =
     ["created_at", "createdAt", "created", "triggered_at", "occurred_at", "timestamp", "time"];
@@ -44,15 +44,15 @@ pub async fn catch_up(
             }
             let id = plan.id_of(record).or_else(|| Some(record.at("id")?.text()?.into()));
             let id = id.ok_or(
-                "a record has no id, so repeats cannot be told; say where it is with --id",
+                "a record has no id, so repeats cannot be told; say where it is with `id`",
             )?;
             arrivals.push(arrival(scheme, id, record.get()));
         }
-        for landing in inbox.add(arrivals, SystemTime::now()).await? {
-            match landing {
-                Landing::New => tally.added += 1,
-                Landing::Repeat => tally.known += 1,
-                Landing::Full => {
+        for admission in inbox.add(arrivals, SystemTime::now()).await? {
+            match admission {
+                Admission::New => tally.added += 1,
+                Admission::Repeat => tally.known += 1,
+                Admission::Full => {
                     return Err("the inbox is full of events that are not delivered".into());
                 }
             }

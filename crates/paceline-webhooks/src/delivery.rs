@@ -17,10 +17,11 @@ use crate::{Inbox, State, Stored};
 /// How soon a retry, a replay or a catch-up by another process is noticed.
 pub(crate) const POLL: Duration = Duration::from_millis(200);
 const PRUNE_EVERY: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF_S: f64 = 300.0;
-const LONGEST_HINT: Duration = Duration::from_secs(3600);
+const MAX_BACKOFF_S: f64 = 300.0;
+const MAX_HINT: Duration = Duration::from_secs(3600);
 
 /// Where events go.
+#[non_exhaustive]
 pub enum Destination {
     /// One JSON line for each, on standard output.
     Stdout,
@@ -50,13 +51,13 @@ pub struct Delivery {
 }
 
 /// Why an attempt failed, and any wait that the handler asked for.
-type Setback = (String, Option<Duration>);
+type Failure = (String, Option<Duration>);
 
 impl Delivery {
     /// Runs until `stop`, and then lets the attempts in flight end. Fails if standard output closes.
     pub async fn run(self, stop: impl Future<Output = ()>) -> io::Result<()> {
         let (this, mut attempts) = (Arc::new(self), JoinSet::new());
-        let _ = this.inbox.hasten().await;
+        let _ = this.inbox.make_all_due().await;
         if matches!(this.destination, Destination::Stdout) {
             return tokio::select! {
                 () = this.prune() => Ok(()),
@@ -103,7 +104,7 @@ impl Delivery {
             }
             let mut ended = tokio::select! {
                 Some(ended) = attempts.join_next() => Some(ended),
-                _ = tokio::time::timeout(POLL, self.inbox.bell.notified()) => None,
+                _ = tokio::time::timeout(POLL, self.inbox.arrived.notified()) => None,
             };
             while let Some(seq) = ended.take().or_else(|| attempts.try_join_next()) {
                 taken.remove(&seq?);
@@ -126,9 +127,9 @@ impl Delivery {
                 // Events that failed together come back apart.
                 let spread = 1.0 + 0.3 * (event.seq.wrapping_mul(37) % 100) as f64 / 100.0;
                 let backoff =
-                    (2f64.powi(event.attempts.min(16) as i32) * spread).min(LONGEST_BACKOFF_S);
-                let wait = Duration::from_secs_f64(backoff)
-                    .max(hint.unwrap_or_default().min(LONGEST_HINT));
+                    (2f64.powi(event.attempts.min(16) as i32) * spread).min(MAX_BACKOFF_S);
+                let wait =
+                    Duration::from_secs_f64(backoff).max(hint.unwrap_or_default().min(MAX_HINT));
                 match event.attempts {
                     0 => tracing::warn!(
                         id,
@@ -160,7 +161,7 @@ impl Delivery {
         }
     }
 
-    async fn post(&self, event: &Stored) -> Result<(), Setback> {
+    async fn post(&self, event: &Stored) -> Result<(), Failure> {
         let Destination::Url { uri, headers, connections } = &self.destination else {
             unreachable!("printed events are not posted");
         };

@@ -49,7 +49,7 @@ impl<'a> Printer<'a> {
                 }
             }
             let pause = if self.unread.is_empty() { POLL } else { PIPE_POLL };
-            let (bell, writing) = (&self.delivery.inbox.bell, self.writing.as_mut());
+            let (arrived, writing) = (&self.delivery.inbox.arrived, self.writing.as_mut());
             let is_idle = writing.is_none();
             tokio::select! {
                 () = &mut stop, if !is_stopping => is_stopping = true,
@@ -57,7 +57,7 @@ impl<'a> Printer<'a> {
                     written??;
                     self.writing = None;
                 }
-                _ = tokio::time::timeout(pause, bell.notified()), if is_idle => {}
+                _ = tokio::time::timeout(pause, arrived.notified()), if is_idle => {}
             }
         }
         Ok(())

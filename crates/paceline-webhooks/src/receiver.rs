@@ -10,11 +10,11 @@ use paceline::webhook::{ChallengeAnswer, Verifier};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Inbox;
-use crate::inbox::{Arrival, Landing};
+use crate::inbox::{Admission, Arrival};
 
 /// No vendor waits longer than this for its answer.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-const LONGEST_DRAIN: Duration = Duration::from_secs(1);
+const MAX_DRAIN: Duration = Duration::from_secs(1);
 /// All the bodies that are being read at once, which anyone can send, hold no more than this.
 const MEMORY: usize = 128 << 20;
 /// Anyone can cause a refusal, so no more than this many are logged in a second.
@@ -117,7 +117,7 @@ impl Receiver {
         let read =
             tokio::time::timeout(BODY_TIMEOUT, self.read(incoming.as_mut())).await.map_err(slow)?;
         if read.is_err() && !head.headers.contains_key(header::EXPECT) {
-            let _ = tokio::time::timeout(LONGEST_DRAIN, discard(incoming)).await;
+            let _ = tokio::time::timeout(MAX_DRAIN, discard(incoming)).await;
         }
         let (body, _memory) = read?;
         let now = SystemTime::now();
@@ -130,12 +130,12 @@ impl Receiver {
         let arrival = Arrival { event, headers: self.kept(&head.headers), body, listed_id: None };
         let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
         match self.inbox.add(vec![arrival], now).await.map_err(|error| unavailable(error.0))?[..] {
-            [Landing::Full] => {
+            [Admission::Full] => {
                 return Err(unavailable(
                     "the inbox is full of events that are not delivered".into(),
                 ));
             }
-            [Landing::Repeat] => tracing::info!(id, "dropped a repeat"),
+            [Admission::Repeat] => tracing::info!(id, "dropped a repeat"),
             _ => tracing::info!(id, "stored"),
         }
         Ok(Reply::Status(StatusCode::OK))
@@ -207,5 +207,5 @@ impl Receiver {
 
 /// A sender that is cut off while it writes never sees the answer.
 async fn discard(mut body: impl http_body::Body + Unpin) {
-    while let Ok(Some(Ok(_))) = tokio::time::timeout(LONGEST_DRAIN / 10, body.frame()).await {}
+    while let Ok(Some(Ok(_))) = tokio::time::timeout(MAX_DRAIN / 10, body.frame()).await {}
 }

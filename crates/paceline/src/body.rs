@@ -41,7 +41,7 @@ impl Drop for Kept {
     }
 }
 /// The most that is written to a temporary file.
-const LARGEST_SPOOL: u64 = 4 << 30;
+const MAX_SPOOL: u64 = 4 << 30;
 const CHUNK: u64 = 128 * 1024;
 
 /// A request body. Bytes and files are replayed on a retry; a stream is sent once.
@@ -108,7 +108,7 @@ impl Body {
         B::Error: Into<BoxError>,
     {
         let too_large = || "the body is over 4 GiB, too large to keep for a retry".into();
-        if stream.size_hint().lower() > LARGEST_SPOOL {
+        if stream.size_hint().lower() > MAX_SPOOL {
             return Err(too_large());
         }
         let mut stream = pin!(stream);
@@ -122,7 +122,7 @@ impl Body {
             }
             if buffer.len() > IN_MEMORY {
                 written += buffer.len() as u64;
-                if written > LARGEST_SPOOL {
+                if written > MAX_SPOOL {
                     return Err(too_large());
                 }
                 file = Some(append(file, buffer.split().freeze()).await.map_err(SpoolError)?);
@@ -174,7 +174,7 @@ impl Body {
     }
 
     /// What tells it from another body: its length, and its bytes if they are at hand.
-    pub(crate) fn likeness(&self) -> (u64, &[u8]) {
+    pub(crate) fn fingerprint(&self) -> (u64, &[u8]) {
         let bytes = if let Kind::Bytes(bytes) = &self.0 { &bytes[..] } else { &[] };
         (http_body::Body::size_hint(self).lower(), bytes)
     }

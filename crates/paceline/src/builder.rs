@@ -1,14 +1,15 @@
 //! A pacer's settings.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, header};
-use paceline_core::{KeyPromise, Settings};
 
+use crate::config::Config;
 use crate::credentials::{Credential, Source};
 use crate::traffic::Recorder;
 use crate::{
-    BoxError, Error, ErrorKind, Limit, Pacer, Preset, Priority, Profile, Reserve, Secrets, Store,
+    BoxError, Error, ErrorKind, Limit, Pacer, Preset, Priority, Profile, Reserve, Settings, Store,
     Token, target,
 };
 
@@ -31,78 +32,12 @@ pub struct Builder {
     mistake: Option<Error>,
 }
 
-pub(crate) struct Config {
-    pub(crate) settings: Settings,
-    pub(crate) profile: Option<Profile>,
-    pub(crate) concurrency: usize,
-    pub(crate) max_queue: usize,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) max_wait: Option<Duration>,
-    pub(crate) deadline: Option<Duration>,
-    pub(crate) retries: Option<u32>,
-    pub(crate) idempotent: bool,
-    pub(crate) quota: Option<String>,
-    pub(crate) credentials: Vec<Credential>,
-    pub(crate) secrets: Secrets,
-    pub(crate) priority: Priority,
-    pub(crate) store: Option<Store>,
-    pub(crate) requires_store: bool,
-    pub(crate) recorder: Option<Recorder>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            settings: Settings::default(),
-            profile: None,
-            concurrency: 64,
-            max_queue: usize::MAX,
-            timeout: None,
-            max_wait: None,
-            deadline: None,
-            retries: None,
-            idempotent: false,
-            quota: None,
-            credentials: Vec::new(),
-            secrets: Secrets::default(),
-            priority: Priority::Normal,
-            store: None,
-            requires_store: false,
-            recorder: None,
-        }
+impl Pacer {
+    /// Sets up a pacer.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
-
-impl Config {
-    /// The profile's promise about keys, or else the usual one if the user vouches for the API.
-    pub(crate) fn key_promise(
-        &self,
-        profile: &Profile,
-        method: &http::Method,
-        is_vouched: bool,
-    ) -> Option<KeyPromise> {
-        profile.key_promise(method).or((self.idempotent || is_vouched).then_some(KeyPromise::USUAL))
-    }
-
-    pub(crate) fn observes(&self) -> bool {
-        self.recorder.as_ref().is_some_and(Recorder::is_observer)
-    }
-
-    pub(crate) fn timeout(&self, method: &http::Method) -> Duration {
-        self.timeout.unwrap_or(if method.is_safe() { READ_TIMEOUT } else { WRITE_TIMEOUT })
-    }
-
-    pub(crate) fn max_wait(&self) -> Duration {
-        self.max_wait.unwrap_or(self.settings.preset.max_wait())
-    }
-}
-
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
-/// Giving up on a slow write saves nothing: the server finishes it, and its answer is lost.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
-
-/// Longer times are cut to this, so that adding one to the clock cannot overflow.
-pub(crate) const FOREVER: Duration = Duration::from_secs(20 * 365 * 86_400);
 
 impl Builder {
     fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
@@ -110,9 +45,14 @@ impl Builder {
         self
     }
 
+    /// Replaces every setting that [`Settings`] has. Later calls change single ones.
+    pub fn settings(self, settings: Settings) -> Self {
+        self.with(|config| config.settings = settings)
+    }
+
     /// How patient to be. The default is [`Preset::Interactive`].
     pub fn preset(self, preset: Preset) -> Self {
-        self.with(|config| config.settings.preset = preset)
+        self.with(|config| config.preset = preset)
     }
 
     /// Adds a ceiling on top of whatever the server allows.
@@ -122,33 +62,33 @@ impl Builder {
 
     /// How much of each reported quota to leave for others.
     pub fn reserve(self, reserve: Reserve) -> Self {
-        self.with(|config| config.settings.reserve = reserve)
+        self.with(|config| config.settings.reserve = Some(reserve))
     }
 
     /// Uses this profile rather than the built-in one for the host.
     pub fn profile(self, profile: Profile) -> Self {
-        self.with(|config| config.profile = Some(profile))
+        self.with(|config| config.settings.profile = Some(profile))
     }
 
     /// The most requests that this pacer has in flight on one quota. The default is 64.
     pub fn concurrency(self, most: usize) -> Self {
-        self.with(|config| config.concurrency = most.max(1))
+        self.with(|config| config.settings.concurrency = NonZeroUsize::new(most.max(1)))
     }
 
     /// The most requests that may wait, over all quotas. Any more fail at once as rate limited.
     pub fn max_queue(self, most: usize) -> Self {
-        self.with(|config| config.max_queue = most)
+        self.with(|config| config.max_queue = Some(most))
     }
 
     /// The longest silence within one attempt. The default is 60 s for a read, and ten minutes
     /// for a write.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(|config| config.timeout = Some(timeout.min(FOREVER)))
+        self.with(|config| config.settings.timeout = Some(timeout))
     }
 
     /// The longest stop to sit through. A queue that is moving may take longer.
     pub fn max_wait(self, max_wait: Duration) -> Self {
-        self.with(|config| config.max_wait = Some(max_wait.min(FOREVER)))
+        self.with(|config| config.settings.max_wait = Some(max_wait))
     }
 
     /// The longest that any call may take: queueing, attempts and waits. There is none by default.
@@ -163,12 +103,12 @@ impl Builder {
 
     /// Says that the API honours idempotency keys, so a write whose answer is lost is sent again.
     pub fn idempotent(self, idempotent: bool) -> Self {
-        self.with(|config| config.idempotent = idempotent)
+        self.with(|config| config.settings.idempotent = idempotent)
     }
 
     /// Puts every request on one named quota, rather than one for each origin and credential.
     pub fn quota(self, name: impl Into<String>) -> Self {
-        self.with(|config| config.quota = Some(name.into()))
+        self.with(|config| config.settings.quota = Some(name.into()))
     }
 
     /// Shares quotas with every other Paceline that uses the same key, the commands included,
@@ -190,7 +130,7 @@ impl Builder {
     /// While the store fails, requests fail with [`ErrorKind::Store`] rather than go at this
     /// process's last share.
     pub fn require_store(self, required: bool) -> Self {
-        self.with(|config| config.requires_store = required)
+        self.with(|config| config.settings.require_store = required)
     }
 
     /// Keeps a [record of the traffic](crate::traffic), for `paceline verify` and `paceline report`.
@@ -201,12 +141,12 @@ impl Builder {
 
     /// The most requests in flight on one quota, over all processes that share it.
     pub fn slots(self, most: usize) -> Self {
-        self.with(|config| config.settings.slots = Some(most.max(1)))
+        self.with(|config| config.settings.slots = NonZeroUsize::new(most.max(1)))
     }
 
     /// The priority of requests that state none.
     pub fn priority(self, priority: Priority) -> Self {
-        self.with(|config| config.priority = priority)
+        self.with(|config| config.settings.priority = Some(priority))
     }
 
     /// Marks a value to be masked in errors and logs, such as a token that is part of a path.
@@ -216,7 +156,7 @@ impl Builder {
 
     /// Marks the password and credential parameters of this URL.
     pub fn secrets_in(self, url: &str) -> Self {
-        self.with(|config| config.secrets.add_url_under(url, config.profile.as_ref()))
+        self.with(|config| config.secrets.add_url_under(url, config.settings.profile.as_ref()))
     }
 
     /// Sends this bearer token to the origin of `url`, and to no other.
@@ -230,7 +170,7 @@ impl Builder {
     }
 
     /// Sends a header that may or may not be a credential to the origin of `url`, and to no other.
-    /// Its value is masked in data only if its name leaves no doubt. See [`Secrets`].
+    /// Its value is masked in data only if its name leaves no doubt. See [`Secrets`](crate::Secrets).
     pub fn origin_header(self, url: &str, name: HeaderName, value: &str) -> Self {
         self.bind_header(url, name, value, false)
     }
@@ -246,7 +186,7 @@ impl Builder {
         let header = http::HeaderMap::from_iter([(name.clone(), value.clone())]);
         self.config
             .secrets
-            .add_headers_under(&header, &self.config.profile.clone().unwrap_or_default());
+            .add_headers_under(&header, &self.config.settings.profile.clone().unwrap_or_default());
         value.set_sensitive(true);
         self.bind(url, name, Source::Fixed(value))
     }
@@ -272,9 +212,14 @@ impl Builder {
 
     /// Fails if a credential or its URL is not valid, or the store cannot be opened.
     pub fn build(mut self) -> Result<Pacer, Error> {
-        if self.config.observes() {
-            (self.config.store, self.config.retries) = (None, Some(0));
+        let config = &mut self.config;
+        if let Some(name) = config.settings.store.as_ref().filter(|_| config.store.is_none()) {
+            let store = name.parse::<Store>();
+            config.store =
+                Some(store.map_err(|error| Error::new(ErrorKind::Store, error.to_string()))?);
         }
+        config.only_observes = config.recorder.as_ref().is_some_and(Recorder::is_observer);
+        config.store.take_if(|store| store.is_none() || config.only_observes);
         self.mistake.map_or_else(|| Ok(Pacer::with_config(self.config)), Err)
     }
 }

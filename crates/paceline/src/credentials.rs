@@ -3,13 +3,13 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::BoxError;
-use crate::target::Origin;
+use crate::target::{Origin, Target};
 
 /// A bearer token from a provider.
 #[derive(Debug)]
@@ -40,6 +40,46 @@ pub(crate) enum Source {
         fetch: Box<dyn Fn() -> Fetch + Send + Sync>,
         current: Mutex<Option<(HeaderValue, Option<Instant>)>>,
     },
+}
+
+/// Attaches the credentials to one call's attempts.
+#[derive(Default)]
+pub(crate) struct Authorizer {
+    /// Tokens that a provider gave, to be masked.
+    pub(crate) tokens: Vec<HeaderValue>,
+    /// A provider's token that drew a 401.
+    rejected: Option<HeaderValue>,
+}
+
+impl Authorizer {
+    /// A header that the request has already is left as it is.
+    pub(crate) async fn attach(
+        &mut self,
+        credentials: &[Credential],
+        target: &Target<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<(), BoxError> {
+        for credential in credentials.iter().filter(|it| target.is_at(&it.origin)) {
+            if headers.contains_key(&credential.name) {
+                continue;
+            }
+            let value = credential.source.value(self.rejected.as_ref()).await?;
+            if matches!(credential.source, Source::Provided { .. }) {
+                self.tokens.push(value.clone());
+            }
+            headers.insert(credential.name.clone(), value);
+        }
+        Ok(())
+    }
+
+    /// After a 401: whether the next attempt would have a new token. That is so only once.
+    pub(crate) fn renew(&mut self) -> bool {
+        if self.rejected.is_some() {
+            return false;
+        }
+        self.rejected = self.tokens.last().cloned();
+        self.rejected.is_some()
+    }
 }
 
 impl Source {

@@ -169,8 +169,8 @@ impl ErrorKind {
             Verdict::Validation => Self::Validation,
             Verdict::NotFound => Self::NotFound,
             Verdict::Conflict | Verdict::InProgress | Verdict::Contention => Self::Conflict,
-            Verdict::Unavailable | Verdict::Server => Self::Server,
             Verdict::Accepted => Self::Invalid,
+            _ => Self::Server,
         }
     }
 }

@@ -11,7 +11,7 @@ use tower::{Layer, Service};
 
 use crate::body::SpoolError;
 use crate::driver::{Call, Failure, Reach, Transport, drive};
-use crate::response::Reading;
+use crate::response::ReadMode;
 use crate::target::Target;
 use crate::{Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody};
 
@@ -83,6 +83,11 @@ where
 }
 
 impl Pacer {
+    /// A tower layer that draws on this pacer's quotas.
+    pub fn layer(&self) -> PaceLayer {
+        PaceLayer(self.clone())
+    }
+
     /// Sends one request through `service`, as [`PaceLayer`] does but with nothing cloned or boxed.
     pub async fn call<S, In, Out>(
         &self,
@@ -105,7 +110,7 @@ impl Pacer {
             headers,
             body: &mut body,
             options,
-            reading: Reading::Enough,
+            reading: ReadMode::Enough,
             strict: false,
             judge: None,
         };

@@ -32,6 +32,7 @@ mod builder;
 #[cfg(feature = "client")]
 mod client;
 mod coding;
+mod config;
 mod credentials;
 mod driver;
 mod error;
@@ -46,6 +47,8 @@ mod pager;
 mod queue;
 mod redact;
 mod response;
+mod settings;
+mod silence;
 mod store;
 mod target;
 pub mod traffic;
@@ -68,11 +71,13 @@ pub use paceline_core::{
 };
 #[cfg(feature = "client")]
 pub use paceline_pages::{Doubt, End, Page, Paging, Plan, Position, Style};
-pub use pacer::{Pacer, QuotaStatus};
+pub use pacer::Pacer;
 #[cfg(feature = "client")]
 pub use pager::{PageError, Pager};
+pub use queue::QuotaStatus;
 pub use redact::Secrets;
 pub use response::{Report, ResponseBody};
+pub use settings::Settings;
 pub use store::{Store, StoreError};
 
 /// Any error from a service, a body or a token provider.

@@ -6,7 +6,7 @@ use reqwest_middleware::{Error as MiddlewareError, Middleware, Next};
 
 use crate::driver::{Call, Failure, Reach, Transport, drive};
 use crate::layer::replayable;
-use crate::response::Reading;
+use crate::response::ReadMode;
 use crate::target::Target;
 use crate::{Body, Options, Pacer};
 
@@ -51,7 +51,7 @@ impl Middleware for Pacer {
             headers,
             body: &mut body,
             options: &options,
-            reading: Reading::Enough,
+            reading: ReadMode::Enough,
             strict: false,
             judge: None,
         };

@@ -12,14 +12,14 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
-use crate::builder::Config;
+use crate::config::Config;
 use crate::credentials::Source;
-use crate::queue::Gate;
+use crate::queue::QuotaQueue;
 use crate::target::Target;
-use crate::{Builder, LimitStatus, PaceLayer, Profile, Reason, Secrets, redact};
+use crate::{Profile, QuotaStatus, Secrets, redact};
 
 /// When there are this many quotas, the idler half is dropped.
-const MOST_QUOTAS: usize = 4096;
+const MAX_QUOTAS: usize = 4096;
 
 /// Paces requests. Clones share their quotas: one for each origin and credential.
 ///
@@ -33,38 +33,18 @@ pub struct Pacer(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) config: Config,
-    gates: RwLock<Gates>,
+    queues: RwLock<Queues>,
     hasher: RandomState,
     stopped: AtomicBool,
     room: Arc<Semaphore>,
 }
 
 #[derive(Default)]
-struct Gates {
-    by_key: HashMap<u64, Arc<Gate>>,
+struct Queues {
+    by_key: HashMap<u64, Arc<QuotaQueue>>,
     sweep_at: usize,
     /// Refusals on quotas that have been dropped.
     past_refusals: u64,
-}
-
-/// One quota at one moment.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct QuotaStatus {
-    /// The name that the user gave it, or its origin.
-    pub name: String,
-    /// Each limit that the server reports or that refusals have shown.
-    pub limits: Vec<LimitStatus>,
-    /// Requests in flight.
-    pub in_flight: usize,
-    /// Requests in the queue.
-    pub waiting: usize,
-    /// Why the first of them waits, and for how long if that is known.
-    pub wait: Option<(Reason, Option<Duration>)>,
-    /// Responses that were refusals, since this pacer began.
-    pub refusals: u64,
-    /// Seconds by which the server's clock is ahead of ours.
-    pub skew_s: Option<f64>,
 }
 
 impl Pacer {
@@ -73,57 +53,50 @@ impl Pacer {
         Self::with_config(Config::default())
     }
 
-    /// Sets up a pacer.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn with_config(config: Config) -> Self {
         Self(Arc::new(Shared {
-            room: Arc::new(Semaphore::new(config.max_queue.min(Semaphore::MAX_PERMITS))),
+            room: Arc::new(Semaphore::new(
+                config.max_queue.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS),
+            )),
             config,
-            gates: RwLock::default(),
+            queues: RwLock::default(),
             hasher: RandomState::new(),
             stopped: AtomicBool::new(false),
         }))
     }
 
-    /// A tower layer that draws on this pacer's quotas.
-    pub fn layer(&self) -> PaceLayer {
-        PaceLayer(self.clone())
-    }
-
     /// Each quota that has been used.
     pub fn status(&self) -> Vec<QuotaStatus> {
-        let mut all: Vec<_> = self.gates().iter().map(|gate| gate.status()).collect();
+        let mut all: Vec<_> = self.queues().iter().map(|queue| queue.status()).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
         all
     }
 
     /// How many responses have been refusals, over all quotas.
     pub fn refusals(&self) -> u64 {
-        let gates = self.0.gates.read();
-        gates.past_refusals + gates.by_key.values().map(|gate| gate.status().refusals).sum::<u64>()
+        let queues = self.0.queues.read();
+        queues.past_refusals
+            + queues.by_key.values().map(|queue| queue.status().refusals).sum::<u64>()
     }
 
     /// Ends every pause and finds the limits out afresh, as when a plan has been raised.
     pub fn clear_pause(&self) {
-        self.gates().iter().for_each(|gate| gate.clear_pause());
+        self.queues().iter().for_each(|queue| queue.clear_pause());
     }
 
     /// Lets attempts in flight finish, and fails every other call with
     /// [`Stopped`](crate::ErrorKind::Stopped), now and from now on.
     pub fn stop(&self) {
         self.0.stopped.store(true, Ordering::SeqCst);
-        self.gates().iter().for_each(|gate| gate.stop());
+        self.queues().iter().for_each(|queue| queue.stop());
     }
 
-    /// Tells the [store](Builder::store), if there is one, all that has happened, and gives back
+    /// Tells the [store](crate::Builder::store), if there is one, all that has happened, and gives back
     /// what was borrowed. Call it once the last request has ended. Without it, other processes may
-    /// wait up to 3 s after this one ends. It also writes out the [record](Builder::record).
+    /// wait up to 3 s after this one ends. It also writes out the [record](crate::Builder::record).
     pub async fn close(&self) {
-        let gates = self.gates();
-        let closings: Vec<_> = gates.iter().map(|gate| gate.close()).collect();
+        let queues = self.queues();
+        let closings: Vec<_> = queues.iter().map(|queue| queue.close()).collect();
         for closing in closings {
             closing.await;
         }
@@ -139,7 +112,8 @@ impl Pacer {
 
     /// Those, and the secrets in one request's URL and headers.
     pub fn secrets_with(&self, url: &str, headers: &HeaderMap) -> Secrets {
-        let (mut secrets, profile) = (self.secrets().clone(), self.0.config.profile.as_ref());
+        let (mut secrets, profile) =
+            (self.secrets().clone(), self.0.config.settings.profile.as_ref());
         secrets.add_url_under(url, profile);
         secrets.add_headers_under(headers, &profile.cloned().unwrap_or_default());
         secrets
@@ -164,7 +138,7 @@ impl Pacer {
 
     /// The profile that applies to a host.
     pub fn profile(&self, host: &str) -> Profile {
-        self.0.config.profile.clone().unwrap_or_else(|| Profile::for_host(host))
+        self.0.config.settings.profile.clone().unwrap_or_else(|| Profile::for_host(host))
     }
 
     /// How long a host honours an idempotency key on this method, if it is known to.
@@ -172,35 +146,35 @@ impl Pacer {
         Some(self.0.config.key_promise(&self.profile(host), method, false)?.lifetime)
     }
 
-    fn gates(&self) -> Vec<Arc<Gate>> {
-        self.0.gates.read().by_key.values().cloned().collect()
+    fn queues(&self) -> Vec<Arc<QuotaQueue>> {
+        self.0.queues.read().by_key.values().cloned().collect()
     }
 
     /// The quota that a request spends.
-    pub(crate) fn gate(&self, target: &Target, headers: &HeaderMap) -> Arc<Gate> {
+    pub(crate) fn queue(&self, target: &Target, headers: &HeaderMap) -> Arc<QuotaQueue> {
         let config = &self.0.config;
         let own = redact::identity(headers, target.query);
-        let key = match config.quota {
+        let key = match config.settings.quota {
             Some(_) => 0,
             None => self.0.hasher.hash_one((target.scheme, target.host, target.port, own)),
         };
-        if let Some(gate) = self.0.gates.read().by_key.get(&key) {
-            return gate.clone();
+        if let Some(queue) = self.0.queues.read().by_key.get(&key) {
+            return queue.clone();
         }
-        let mut gates = self.0.gates.write();
-        gates.drop_idle();
-        let gate = gates.by_key.entry(key).or_insert_with(|| self.open_gate(target, own));
+        let mut queues = self.0.queues.write();
+        queues.drop_idle();
+        let queue = queues.by_key.entry(key).or_insert_with(|| self.open_queue(target, own));
         if self.0.stopped.load(Ordering::SeqCst) {
-            gate.stop();
+            queue.stop();
         }
-        gate.clone()
+        queue.clone()
     }
 
-    fn open_gate(&self, target: &Target, own: &[u8]) -> Arc<Gate> {
+    fn open_queue(&self, target: &Target, own: &[u8]) -> Arc<QuotaQueue> {
         let config = &self.0.config;
-        let name = config.quota.clone().unwrap_or_else(|| target.to_string());
+        let name = config.settings.quota.clone().unwrap_or_else(|| target.to_string());
         let mut digest = Sha256::new().chain_update(&name).chain_update([0]);
-        if config.quota.is_none() {
+        if config.settings.quota.is_none() {
             let bound = config.credentials.iter().filter(|it| target.is_at(&it.origin));
             let fixed = bound.filter_map(|credential| match &credential.source {
                 Source::Fixed(value) => Some(value.as_bytes()),
@@ -210,7 +184,7 @@ impl Pacer {
         }
         let id = hex::encode(&digest.finalize()[..16]);
         let profile = self.profile(target.host);
-        Gate::new(
+        QuotaQueue::new(
             (id, config.secrets.mask(&name).into_owned()),
             profile,
             config,
@@ -219,16 +193,17 @@ impl Pacer {
     }
 }
 
-impl Gates {
+impl Queues {
     fn drop_idle(&mut self) {
-        if self.by_key.len() < self.sweep_at.max(MOST_QUOTAS) {
+        if self.by_key.len() < self.sweep_at.max(MAX_QUOTAS) {
             return;
         }
-        let unused = self.by_key.iter().filter(|(_, gate)| Arc::strong_count(gate) == 1);
-        let mut idle: Vec<_> = unused.map(|(key, gate)| (gate.worth_keeping(), *key)).collect();
+        let unused = self.by_key.iter().filter(|(_, queue)| Arc::strong_count(queue) == 1);
+        let mut idle: Vec<_> = unused.map(|(key, queue)| (queue.worth_keeping(), *key)).collect();
         idle.sort_unstable();
-        for (_, key) in idle.into_iter().take(self.by_key.len() - MOST_QUOTAS / 2) {
-            self.past_refusals += self.by_key.remove(&key).map_or(0, |gate| gate.status().refusals);
+        for (_, key) in idle.into_iter().take(self.by_key.len() - MAX_QUOTAS / 2) {
+            self.past_refusals +=
+                self.by_key.remove(&key).map_or(0, |queue| queue.status().refusals);
         }
         self.sweep_at = 2 * self.by_key.len();
     }

@@ -12,12 +12,12 @@ use paceline_core::MAX_SIGNAL_BODY;
 use paceline_core::judge::Judgement;
 
 use crate::coding::{self, Undecodable};
-use crate::driver::unless_silent;
 use crate::queue::Slot;
+use crate::silence::unless_silent;
 use crate::{ApiError, BoxError, Verdict};
 
 /// A successful JSON body longer than this is a result, not an error in disguise.
-const LONGEST_DISGUISE: usize = 64 * 1024;
+const MAX_DISGUISE: usize = 64 * 1024;
 /// How long a success of unknown length is watched before it is taken for a stream.
 const STREAM_PATIENCE: Duration = Duration::from_millis(20);
 
@@ -56,7 +56,7 @@ pub(crate) enum Flaw {
 
 /// How much of a body is read within the attempt, so that a break in it is retried.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reading {
+pub(crate) enum ReadMode {
     /// Only what may hold a refusal.
     Enough,
     /// All of it, up to this many bytes.
@@ -72,16 +72,16 @@ where
     pub(crate) async fn read(
         (status, headers): (StatusCode, &HeaderMap),
         mut body: Pin<Box<B>>,
-        reading: Reading,
+        reading: ReadMode,
         timeout: Duration,
     ) -> Result<Self, BoxError> {
         let length = body.size_hint().exact();
         let is_error = status.as_u16() >= 400;
         let (most, is_stream) = match reading {
-            Reading::Whole(most) => (most, false),
-            Reading::Enough if is_error => (MAX_SIGNAL_BODY, false),
-            Reading::Enough if !is_json(headers) => (0, false),
-            Reading::Enough => (LONGEST_DISGUISE, length.is_none()),
+            ReadMode::Whole(most) => (most, false),
+            ReadMode::Enough if is_error => (MAX_SIGNAL_BODY, false),
+            ReadMode::Enough if !is_json(headers) => (0, false),
+            ReadMode::Enough => (MAX_DISGUISE, length.is_none()),
         };
         let most =
             if !is_error && length.is_some_and(|length| length > most as u64) { 0 } else { most };

@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
+use paceline::Settings;
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::Spec;
 use crate::exit::usage;
@@ -24,8 +26,8 @@ struct File {
     upstream: Vec<Entry>,
 }
 
+/// An upstream's own keys. Its others are [`Settings`].
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Entry {
     name: Option<String>,
     url: Text,
@@ -34,23 +36,11 @@ struct Entry {
     token_env: Option<Text>,
     #[serde(default)]
     headers: Vec<Text>,
-    profile: Option<Text>,
-    #[serde(default)]
-    limits: Vec<paceline::Limit>,
-    reserve: Option<Text>,
-    max_wait: Option<Text>,
-    timeout: Option<Text>,
-    concurrency: Option<std::num::NonZeroU32>,
     max_queue: Option<usize>,
-    #[serde(default)]
-    idempotent: bool,
-    quota: Option<String>,
-    priority: Option<Text>,
-    slots: Option<std::num::NonZeroU32>,
-    store: Option<String>,
-    #[serde(default)]
-    require_store: bool,
 }
+
+const ENTRY_KEYS: [&str; 7] =
+    ["name", "url", "listen", "bearer_env", "token_env", "headers", "max_queue"];
 
 struct Source<'a> {
     path: &'a Path,
@@ -62,16 +52,35 @@ pub(super) fn read(path: &Path) -> Result<(Vec<Spec>, Option<SocketAddr>)> {
     let text = crate::text::read_file(path, 1 << 20)
         .map_err(|cause| usage(format!("cannot read {}: {cause}", path.display())))?;
     let source = Source { path, text: &text };
-    let file: File = toml::from_str(&text).map_err(|error| {
+    let invalid = |error: toml::de::Error| {
         source.mistake(error.span().map_or(0, |span| span.start), error.message())
-    })?;
+    };
+    let file: File = toml::from_str(&text).map_err(invalid)?;
     if let Some(format) = file.format.filter(|format| *format.get_ref() != FORMAT) {
         return Err(
             source.mistake(format.span().start, format!("this build reads format {FORMAT}"))
         );
     }
-    let specs = file.upstream.into_iter().map(|entry| source.spec(entry)).collect::<Result<_>>()?;
+    let entries = file.upstream.into_iter().zip(settings_in(&text).map_err(invalid)?);
+    let specs =
+        entries.map(|(entry, settings)| source.spec(entry, settings)).collect::<Result<_>>()?;
     Ok((specs, source.optional(file.admin, pacing::address)?))
+}
+
+/// Each upstream's settings. Serde's `flatten` would lose the place of a mistake, and let a
+/// misspelt key pass.
+fn settings_in(text: &str) -> Result<Vec<Settings>, toml::de::Error> {
+    let upstreams = DeTable::parse(text)?.into_inner().remove("upstream").map(Spanned::into_inner);
+    let Some(DeValue::Array(upstreams)) = upstreams else {
+        return Ok(Vec::new());
+    };
+    let read = |mut upstream: Spanned<DeValue>| {
+        if let DeValue::Table(table) = upstream.get_mut() {
+            ENTRY_KEYS.iter().for_each(|key| drop(table.remove(*key)));
+        }
+        Settings::deserialize(ValueDeserializer::from(upstream))
+    };
+    upstreams.into_iter().map(read).collect()
 }
 
 impl Source<'_> {
@@ -105,7 +114,7 @@ impl Source<'_> {
         text.map(|text| self.parse(&text, parse)).transpose()
     }
 
-    fn spec(&self, entry: Entry) -> Result<Spec> {
+    fn spec(&self, entry: Entry, settings: Settings) -> Result<Spec> {
         let variable = |name: &str| pacing::secret_from("this", name).map(|_| name.to_owned());
         let header = |text: &str| {
             text.contains(':').then(|| text.to_owned()).ok_or("write a header as 'Name: value'")
@@ -124,24 +133,13 @@ impl Source<'_> {
             token_env: self.optional(entry.token_env, variable)?,
             max_queue: entry.max_queue,
             pacing: PacingArgs {
-                concurrency: entry.concurrency.map(Into::into),
-                timeout: self.optional(entry.timeout, pacing::positive_duration)?,
+                settings,
                 headers: entry
                     .headers
                     .iter()
                     .map(|text| self.parse(text, header))
                     .collect::<Result<_>>()?,
                 bearer_env: self.optional(entry.bearer_env, variable)?,
-                profile: self.optional(entry.profile, pacing::profile)?,
-                limits: entry.limits,
-                reserve: self.optional(entry.reserve, str::parse)?,
-                max_wait: self.optional(entry.max_wait, pacing::duration)?,
-                idempotent: entry.idempotent,
-                quota: entry.quota,
-                priority: self.optional(entry.priority, str::parse)?,
-                slots: entry.slots.map(Into::into),
-                store: entry.store,
-                require_store: entry.require_store,
                 ..PacingArgs::default()
             },
         })

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use paceline::traffic::{Recorder, Role};
 use paceline::{Pacer, Preset, Store};
 use paceline_proxy::{Metrics, Proxy, Server, Upstream};
-use paceline_report::{Record, Report, Stretch};
+use paceline_traffic::report::{Record, Report, TimeRange};
 
 use crate::exit::{Exit, usage};
 use crate::pacing::{PacingArgs, address, duration, secret_from};
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8430", value_parser = address)]
     listen: SocketAddr,
     /// Serve the upstreams that this TOML file describes
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "listen", "token_env", "max_queue", "PacingArgs"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "listen", "token_env", "max_queue", "headers", "bearer_env", "secret_env", "Settings"])]
     config: Option<PathBuf>,
     /// Require callers to send this variable's value, as Paceline-Token or as their API key
     #[arg(long, value_name = "VAR")]
@@ -170,7 +170,8 @@ fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Result<R
         let page = move || {
             let record =
                 source.as_ref().map(|(directory, prefix)| Record::read(directory, prefix, 0));
-            Ok(Report::of(&record.transpose()?.unwrap_or_default(), Stretch::default()).html(true))
+            Ok(Report::of(&record.transpose()?.unwrap_or_default(), TimeRange::default())
+                .html(true))
         };
         let address = server
             .serve_admin(admin, metrics, page)
@@ -184,10 +185,11 @@ impl Spec {
     fn check(mut self, recorder: Option<Recorder>) -> Result<Upstream> {
         let url = url::Url::parse(&self.url)
             .map_err(|_| usage("the upstream must be a URL such as https://api.example.com"))?;
-        let max_wait = self.pacing.max_wait.unwrap_or(Preset::Interactive.max_wait());
+        let settings = &mut self.pacing.settings;
+        let max_wait = settings.max_wait;
         // A model's answer can take minutes, and a stream holds its place until it ends.
-        self.pacing.timeout.get_or_insert(Duration::from_secs(600));
-        self.pacing.concurrency.get_or_insert(1024);
+        settings.timeout.get_or_insert(Duration::from_secs(600));
+        settings.concurrency = settings.concurrency.or(std::num::NonZeroUsize::new(1024));
         let pacing = self.pacing.recorded_by(recorder)?.adjusted(|builder| {
             // Each request brings its own longest wait.
             builder
@@ -195,16 +197,13 @@ impl Spec {
                 .max_wait(Duration::MAX)
                 .max_queue(self.max_queue.unwrap_or(20_000))
         });
-        Ok(Upstream {
-            name: self
-                .name
-                .unwrap_or_else(|| url[url::Position::BeforeHost..url::Position::AfterPort].into()),
-            supplied: pacing.credential_names(),
-            headers: pacing.headers.clone(),
-            pacer: pacing.bound_to(&self.url)?,
-            token: self.token_env.map(|name| secret_from("--token-env", &name)).transpose()?,
-            max_wait,
-            url,
-        })
+        let headers = pacing.headers.clone();
+        let mut upstream = Upstream::new(url, pacing.bound_to(&self.url)?);
+        upstream.name = self.name.unwrap_or(upstream.name);
+        upstream.headers = headers;
+        upstream.token =
+            self.token_env.map(|name| secret_from("--token-env", &name)).transpose()?;
+        upstream.max_wait = max_wait.unwrap_or(upstream.max_wait);
+        Ok(upstream)
     }
 }

@@ -34,7 +34,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let (pager, pacer) = (Pager::new(&client, &args.url, paging).map_err(usage)?, client.pacer());
     let path = args.scheme.path()?;
     let inbox = Inbox::open(&path, Retention::default())?;
-    let scheme = paceline::webhook::scheme_of(&args.scheme.scheme)?;
+    let scheme = &paceline::webhook::scheme_of(&args.scheme.scheme)?;
 
     let tally = std::cell::Cell::new(CaughtUp::default());
     let mut job =
@@ -60,7 +60,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let failed = |error| {
         anyhow!(
             "{}\nWhat was added is kept. Mend that, then run it again.",
-            pacer.secrets().mask(&format!("{error}"))
+            crate::job::with_flags(&pacer.secrets().mask(&format!("{error}")))
         )
     };
     result.map(|_| Exit::Complete).map_err(failed)

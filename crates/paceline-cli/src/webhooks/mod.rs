@@ -114,7 +114,7 @@ fn scheme(name: &str) -> Result<Profile, String> {
     let name = if name.eq_ignore_ascii_case("norbelys") { "standard" } else { name };
     let is_file = std::path::Path::new(name).exists();
     let profile = if is_file {
-        crate::pacing::profile(name)?
+        paceline::Settings::load_profile(name)?
     } else {
         Profile::named(name).unwrap_or_default()
     };

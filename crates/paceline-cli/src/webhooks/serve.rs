@@ -85,7 +85,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         }
         other => other.into(),
     })?;
-    let inbox = Inbox::open(&path, Retention { keep: args.keep, most_bytes: args.max_size })?;
+    let inbox = Inbox::open(&path, Retention { keep: args.keep, max_bytes: args.max_size })?;
 
     let receiver = Receiver::new(verifier, inbox.clone(), args.max_body.map(|it| it as usize));
     let receiver = Arc::new(receiver.verify_token(verify_token));

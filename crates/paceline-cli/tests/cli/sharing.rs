@@ -58,9 +58,10 @@ async fn a_budget_and_its_reserve_outlast_the_process() {
     scratch.write("in", format!("{}/a\n", api.url).repeat(50));
     scratch.run("send in --reserve 30%").await.exits(0);
     assert_eq!(scratch.run("send in --reserve 30%").await.exits(75).count("ok"), 20);
-    assert_eq!(scratch.run("send in --reserve 30%").await.exits(75).count("ok"), 0);
+    assert_eq!(scratch.run("send in --reserve 30%").await.exits(75).count("ok"), 20);
+    assert_eq!(api.count(), 70);
     assert_eq!(quotas(&scratch).await[0]["limits"][0]["remaining"], 30.0);
-    assert_eq!(scratch.run("send in").await.exits(75).count("ok"), 29);
+    assert_eq!(scratch.run("send in").await.exits(75).count("ok"), 49);
     scratch.run("status --forget").await.exits(0);
     assert_eq!(quotas(&scratch).await[0]["limits"], serde_json::json!([]));
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Ledger, ROUND_SPANS};
+use crate::ledger::{ROUND_SPANS, SendLog};
 use crate::signal::REQUESTS;
 use crate::signal::values::to_duration;
 use crate::{LimitStatus, Limiter, QuotaReport, Reserve};
@@ -40,7 +40,7 @@ pub(crate) struct Gauge {
     pub(crate) unit: String,
     pub(crate) limit: Option<f64>,
     credit: Credit,
-    ledger: Ledger,
+    ledger: SendLog,
     period: Period,
     promise: Promise,
     drip: Drip,

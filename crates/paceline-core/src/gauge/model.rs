@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::reading::{Reading, ServerClock};
-use crate::ledger::Ledger;
+use crate::ledger::SendLog;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Model {
@@ -21,7 +21,7 @@ pub(super) const MODELS: [Model; 4] = [Model::Log, Model::Drip, Model::Aligned, 
 
 /// What the forecasts are made from.
 pub(super) struct Facts<'a> {
-    pub(super) ledger: &'a Ledger,
+    pub(super) ledger: &'a SendLog,
     pub(super) clock: ServerClock,
     pub(super) size: f64,
     pub(super) period: f64,

@@ -315,10 +315,16 @@ impl Judge {
 
 impl Case<'_> {
     fn read_single(&self, json: &RawValue, role: Role) -> Finding {
+        let may_hold_rows = self.exchange.request.contains(&b'[');
         if role != Role::Read
+            && may_hold_rows
             && let Some(reason) = batch::failure_among_unstated_rows(self, json)
         {
             return Finding::Judged(Judgement::Partial(reason));
+        }
+        // The commonest answer needs no search: whatever a new record holds is its own data.
+        if let Some(id) = signs::plain_id(json).filter(|_| role == Role::Created) {
+            return Finding::Judged(Judgement::Done(Some(id)));
         }
         let Some(failure) = signs::failure_in(json, &self.sent, self.exchange.path, role) else {
             return Finding::Judged(Judgement::Done(self.new_id(json)));

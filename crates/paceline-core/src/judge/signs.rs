@@ -506,6 +506,13 @@ pub(super) fn has_results(json: &RawValue, failure: &Failure, sent: &Sent) -> bo
         || (json.is_array() && holds_result(json, failure, sent, 0))
 }
 
+/// The member `id` of an answer that is a record, and not a remote call's reply.
+pub(super) fn plain_id(json: &RawValue) -> Option<String> {
+    let members = json.members().filter(|all| all.iter().all(|(name, _)| name != "jsonrpc"))?;
+    let id = members.iter().find(|(name, _)| name == "id")?.1.text()?;
+    (!matches!(&*id, "" | "0" | "false" | "true")).then(|| id.into())
+}
+
 /// The new record's id: at the top of the answer or one object in, and `id` before `order_id`.
 pub(super) fn new_id(json: &RawValue) -> Option<String> {
     let plain = |members: &[Member]| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pause::Setback;
-use super::ramp::Ramp;
+use super::ramp::SlowStart;
 use super::{Flight, Quota, Ticket};
 use crate::blind::Refusal;
 use crate::gauge::Answer;
@@ -150,7 +150,7 @@ impl Quota {
                 is_new,
             });
             if !self.blind.is_spacing() {
-                self.ramp = Ramp::starting(now);
+                self.ramp = SlowStart::starting(now);
             }
         }
     }

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::Ledger;
+use crate::ledger::SendLog;
 
 /// A request that is still unanswered after this long is taken to have arrived.
 const LONGEST_TRIP_S: f64 = 2.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Arrivals {
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: SendLog,
     /// Requests that may not have arrived: number, time sent, units.
     travelling: VecDeque<(u64, f64, f64)>,
     travelling_units: f64,

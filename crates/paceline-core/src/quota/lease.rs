@@ -1,7 +1,7 @@
 //! What a quota does when several processes hold its tickets.
 
-use super::outage::Outage;
-use super::ramp::Ramp;
+use super::outage::CircuitBreaker;
+use super::ramp::SlowStart;
 use super::{Checks, Demand, Flight, Quota, Route, Ticket};
 use crate::{Limit, Limiter, Outcome, Reason, Reserve, Settings, Signal};
 
@@ -114,9 +114,9 @@ impl Quota {
     pub(crate) fn wake(&mut self, now: f64, rest: f64) {
         self.blind.wake(now, rest);
         self.must_scout = true;
-        self.ramp = Ramp::starting(now);
+        self.ramp = SlowStart::starting(now);
         if self.outage.pause.until(now).is_none() || !self.outage.is_hinted {
-            self.outage = Outage::default();
+            self.outage = CircuitBreaker::default();
         }
     }
 
@@ -133,7 +133,7 @@ impl Quota {
             lane.confirmed &= !lane.links.is_empty();
         }
         self.must_scout = true;
-        self.ramp = Ramp::starting(later);
+        self.ramp = SlowStart::starting(later);
     }
 
     /// Every limit that is known, and how much of it is free.

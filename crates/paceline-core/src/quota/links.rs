@@ -1,7 +1,7 @@
 //! Works out which gauges each route draws on, from what the server reports.
 
 use super::pause::Pause;
-use super::price::Price;
+use super::price::CostEstimate;
 use super::route::{Lane, Link};
 use super::{Class, Flight, Quota, Route};
 use crate::QuotaReport;
@@ -124,7 +124,7 @@ impl Quota {
         };
         let by_use = !class.gauge.counts_requests();
         let spent = report.cost.or(report.limit.map(|limit| limit - remaining));
-        let price = Price::new(by_use, spent, flight.cost.unwrap_or(1.0));
+        let price = CostEstimate::new(by_use, spent, flight.cost.unwrap_or(1.0));
         for (route, lane) in &mut self.lanes {
             let borrows = !lane.confirmed && lane.links.iter().all(|link| link.gauge != id);
             if *route != flight.route && !(borrows && lane.links.len() < MOST_LINKS) {

@@ -25,9 +25,9 @@ use arrivals::Arrivals;
 use decision::Scope;
 pub use decision::{Claim, Decision, Demand, Impossible, Reason, Ticket, Wait};
 pub(crate) use lease::{Divisible, Source};
-use outage::Outage;
+use outage::CircuitBreaker;
 use pause::{Hold, Pause};
-use ramp::Ramp;
+use ramp::SlowStart;
 pub use route::Route;
 use route::{Lane, Link};
 pub use status::{LimitStatus, Limiter, Status};
@@ -70,8 +70,8 @@ pub struct Quota {
     next_id: u64,
     next_gauge: u32,
     pause: Pause,
-    outage: Outage,
-    ramp: Ramp,
+    outage: CircuitBreaker,
+    ramp: SlowStart,
     blind: Blind,
     /// Every request sent, and their stated costs, for the user's ceilings.
     sent: [Arrivals; 2],
@@ -127,8 +127,8 @@ impl Quota {
             next_id: 0,
             next_gauge: 0,
             pause: Pause::default(),
-            outage: Outage::default(),
-            ramp: Ramp::starting(0.0),
+            outage: CircuitBreaker::default(),
+            ramp: SlowStart::starting(0.0),
             blind: Blind::default(),
             sent: Default::default(),
             clock: ServerClock::default(),
@@ -160,7 +160,7 @@ impl Quota {
         let mut longest = Longest { now, found: None };
         self.wait_for_pauses(route, demand, &mut longest);
         if longest.found.is_none() && self.blind.prepare(now) {
-            self.ramp = Ramp::starting(now);
+            self.ramp = SlowStart::starting(now);
         }
         self.wait_for_ceilings(demand, settings, &mut longest);
         self.wait_for_gauges(route, demand, settings, checks, &mut longest);
@@ -194,10 +194,10 @@ impl Quota {
     /// Ends every pause and forgets what the server reported, as when a plan has been raised.
     pub fn clear_pause(&mut self) {
         self.pause = Pause::default();
-        self.outage = Outage::default();
+        self.outage = CircuitBreaker::default();
         self.gauges.clear();
         self.lanes.values_mut().for_each(|lane| lane.links.clear());
-        self.ramp = Ramp::starting(0.0);
+        self.ramp = SlowStart::starting(0.0);
     }
 
     pub(crate) fn forget_learned(&mut self) {

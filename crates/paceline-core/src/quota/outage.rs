@@ -15,7 +15,7 @@ const EARNED: f64 = 0.5;
 const CAP_S: f64 = 30.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Outage {
+pub(super) struct CircuitBreaker {
     pub(super) pause: Pause,
     run: u32,
     spent: f64,
@@ -29,7 +29,7 @@ pub(super) struct Outage {
     pub(super) is_hinted: bool,
 }
 
-impl Outage {
+impl CircuitBreaker {
     pub(super) fn since(&self) -> Option<f64> {
         self.since
     }

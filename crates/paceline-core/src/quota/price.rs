@@ -8,7 +8,7 @@ use crate::gauge::Evidence;
 const AGREEING_FALLS: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Price {
+pub(super) struct CostEstimate {
     /// The cost of a request whose caller states none.
     unstated: f64,
     /// Real cost over stated cost.
@@ -23,7 +23,7 @@ pub(super) struct Price {
     fall: (f64, u32),
 }
 
-impl Price {
+impl CostEstimate {
     /// `spent` is what was gone from the quota at the first answer: the most that it can have cost.
     pub(super) fn new(by_use: bool, spent: Option<f64>, cost: f64) -> Self {
         let is_plain = !by_use && spent.is_some_and(|spent| spent <= cost);

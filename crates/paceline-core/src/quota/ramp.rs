@@ -9,7 +9,7 @@ const SHORTEST_STEP_S: f64 = 0.2;
 const STALL_S: f64 = 1.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Ramp {
+pub(super) struct SlowStart {
     width: usize,
     grown_at: f64,
     last_sent: f64,
@@ -17,7 +17,7 @@ pub(super) struct Ramp {
     filled: bool,
 }
 
-impl Ramp {
+impl SlowStart {
     pub(super) fn starting(now: f64) -> Self {
         Self { width: 1, grown_at: now, last_sent: now, filled: false }
     }

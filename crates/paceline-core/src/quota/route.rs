@@ -3,7 +3,7 @@
 use http::Method;
 use serde::{Deserialize, Serialize};
 
-use super::price::Price;
+use super::price::CostEstimate;
 
 /// The kind of endpoint that a request goes to. Requests on one route are assumed to draw on the
 /// same limits; different routes share only those that the server reports for both.
@@ -73,7 +73,7 @@ pub(super) struct Lane {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Link {
     pub(super) gauge: u32,
-    pub(super) price: Price,
+    pub(super) price: CostEstimate,
     /// Successes in a row that did not report the gauge.
     pub(super) unreported: u32,
 }

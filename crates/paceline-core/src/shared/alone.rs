@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Board;
-use crate::ledger::Ledger;
+use crate::ledger::SendLog;
 use crate::quota::{Checks, Divisible, Source};
 use crate::signal::values::to_duration;
 use crate::{Decision, Demand, Outcome, Quota, Reason, Reserve, Settings, Ticket, Wait};
@@ -39,7 +39,7 @@ struct Ration {
     before: Quota,
     shares: BTreeMap<Source, Share>,
     /// Requests and their cost.
-    sent: [Ledger; 2],
+    sent: [SendLog; 2],
 }
 
 #[derive(Debug)]

@@ -24,6 +24,7 @@ const ABSENT_S: f64 = 0.3;
 
 /// A request's place in the queue. Lower ones still get one permit in eight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Priority {
     /// Someone is waiting for it.
     High,

@@ -29,6 +29,7 @@ pub const MAX_SIGNAL_BODY: usize = 256 * 1024;
 /// What a response means for the request that drew it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Verdict {
     /// The request was served or redirected.
     Accepted,

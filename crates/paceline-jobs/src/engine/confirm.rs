@@ -107,7 +107,8 @@ impl Confirmer {
             return (Conclusion::of(judgement), None);
         };
         match self.status_url(sent, &task, receipt) {
-            Ok(url) => self.poll(sent, &url, receipt).await,
+            // Boxed, so that only a request that polls has room for one more.
+            Ok(url) => Box::pin(self.poll(sent, &url, receipt)).await,
             Err(why) => (Conclusion::Unconfirmed(why), None),
         }
     }

@@ -54,6 +54,8 @@ pub(crate) struct Rules {
     /// Items that are alike update one record, so they go one after another.
     pub(crate) keeps_order: bool,
     pub(crate) saves_answers: bool,
+    /// What to mask, if that is the same for every request.
+    pub(crate) secrets: Option<paceline::Secrets>,
 }
 
 /// Takes each item's result as it comes.

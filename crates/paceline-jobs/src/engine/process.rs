@@ -1,5 +1,6 @@
 //! Sends one request, and follows each of its items to an outcome.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -62,7 +63,7 @@ impl Engine {
                 return (Resolution::All(ItemStatus::Unknown.because(IN_FLIGHT)), Reply::None);
             }
         }
-        let response = match self.send(hook).await {
+        let response = match Box::pin(self.send(hook)).await {
             Ok(response) => response,
             Err(error) => return (self.on_error(batch, &error), Reply::Error(error)),
         };
@@ -284,8 +285,10 @@ impl Engine {
         self.control.stop();
     }
 
-    fn secrets(&self, request: &Request) -> Secrets {
-        self.client.pacer().secrets_with(request.url.as_str(), &request.headers)
+    fn secrets(&self, request: &Request) -> Cow<'_, Secrets> {
+        let own =
+            || Cow::Owned(self.client.pacer().secrets_with(request.url.as_str(), &request.headers));
+        self.rules.secrets.as_ref().map_or_else(own, Cow::Borrowed)
     }
 }
 

@@ -53,8 +53,19 @@ impl Feed {
 
 impl Engine {
     /// Sends what the source gives until it ends or the job stops. Returns the requests that were
-    /// taken from the source and never begun.
-    pub(crate) async fn run(self: &Arc<Self>, source: &mut mpsc::Receiver<Batch>) -> Vec<Batch> {
+    /// taken from the source and never begun, and the source.
+    pub(crate) async fn run(
+        self: &Arc<Self>,
+        mut source: mpsc::Receiver<Batch>,
+    ) -> (Vec<Batch>, mpsc::Receiver<Batch>) {
+        // As a task it runs beside its requests, and no thread is woken for each one that ends.
+        // In a set, it is aborted if this future is dropped.
+        let (engine, mut task) = (self.clone(), JoinSet::new());
+        task.spawn(async move { (engine.keep_window_full(&mut source).await, source) });
+        joined(task.join_next().await.expect("it was just spawned"))
+    }
+
+    async fn keep_window_full(self: &Arc<Self>, source: &mut mpsc::Receiver<Batch>) -> Vec<Batch> {
         let (mut tasks, mut bytes, mut turns) = (JoinSet::new(), 0, Turns::default());
         let mut taken = Vec::new();
         // The first of several batches goes alone, in case its answer cannot be understood.

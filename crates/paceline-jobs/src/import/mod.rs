@@ -221,6 +221,8 @@ impl Checked {
         adopted.map_or(Ok(()), crate::database::Database::delete)?;
 
         let (writer, writing) = Writer::start(log, control.clone());
+        let secrets =
+            (!plan.has_row_urls).then(|| client.pacer().secrets_with(&import.url, &import.headers));
         let engine = Arc::new(Engine {
             client,
             control: control.clone(),
@@ -237,14 +239,14 @@ impl Checked {
                 is_one_endpoint: true,
                 keeps_order: plan.is_update,
                 saves_answers: import.answers.is_some(),
+                secrets,
             },
         });
-        let (feed, mut batches) = Feed::new();
+        let (feed, batches) = Feed::new();
         let feeding = spawn_blocking(move || {
             plan.for_each_batch(&ledger, |batch| feed.push(batch)).map(|()| (plan, ledger))
         });
-        engine.run(&mut batches).await;
-        drop(batches);
+        engine.run(batches).await;
         if !import.url.contains('{') && !import.retries_rejects() {
             engine.policy.lock().blame_missing_url();
         }

@@ -72,14 +72,14 @@ impl Checked {
         });
 
         let (chosen, last_read) = (source.chosen.clone(), source.last_read.clone());
-        let ((feed, mut batches), (done, fed), sink) =
+        let ((feed, batches), (done, fed), sink) =
             (Feed::new(), oneshot::channel(), results.clone());
         // A thread that is blocked on a stream cannot be ended, so it is not one of the runtime's.
         std::thread::spawn(move || {
             let read = source.feed(&feed, &sink, ledger.as_ref());
             drop(done.send((read, ledger)));
         });
-        let unbegun = engine.run(&mut batches).await;
+        let (unbegun, mut batches) = engine.run(batches).await;
         let mut is_whole = report_unsent(unbegun, &mut batches, &results, is_file).await;
         let mut ledger = None;
         if is_whole || is_file {

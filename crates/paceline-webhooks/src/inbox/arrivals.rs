@@ -23,7 +23,7 @@ pub(crate) struct Arrival {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Landing {
+pub(crate) enum Admission {
     New,
     Repeat,
     Full,
@@ -34,12 +34,12 @@ impl Inbox {
         &self,
         arrivals: Vec<Arrival>,
         now: SystemTime,
-    ) -> Result<Vec<Landing>, InboxError> {
-        let most = self.retention.most_bytes;
+    ) -> Result<Vec<Admission>, InboxError> {
+        let most = self.retention.max_bytes;
         let land = move |db: &Connection| {
             arrivals.iter().map(|it| it.land(db, millis(now), most)).collect()
         };
-        self.call(land).await.inspect(|_| self.bell.notify_one())
+        self.call(land).await.inspect(|_| self.arrived.notify_one())
     }
 
     /// Drops some of what has expired, and says whether there may be more.
@@ -48,7 +48,7 @@ impl Inbox {
         self.call(move |db| {
             let before =
                 |age: Duration| now.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-            let is_crowded = size(db)? > retention.most_bytes / 2;
+            let is_crowded = size(db)? > retention.max_bytes / 2;
             let (state, most) = (State::Delivered as u8, PRUNED_AT_ONCE as i64);
             let old =
                 "SELECT seq FROM events WHERE state = ?1 AND due < ?2 ORDER BY due, seq LIMIT ?3";
@@ -87,7 +87,7 @@ impl Inbox {
 }
 
 impl Arrival {
-    fn land(&self, db: &Connection, now: i64, most_bytes: u64) -> rusqlite::Result<Landing> {
+    fn land(&self, db: &Connection, now: i64, max_bytes: u64) -> rusqlite::Result<Admission> {
         let earlier = self.earlier(db)?;
         let seq = match earlier {
             Some(seq) => {
@@ -96,7 +96,7 @@ impl Arrival {
                     .execute([repeats, seq])?;
                 seq
             }
-            None if size(db)? + self.body.len() as u64 > most_bytes => return Ok(Landing::Full),
+            None if size(db)? + self.body.len() as u64 > max_bytes => return Ok(Admission::Full),
             None => self.insert(db, now)?,
         };
         let own = self.event.keys.iter().map(|key| key.to_vec());
@@ -105,7 +105,7 @@ impl Arrival {
             let upsert = "INSERT INTO keys VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET seq = ?2, seen = ?3";
             db.prepare_cached(upsert)?.execute(params![key, seq, now])?;
         }
-        Ok(earlier.map_or(Landing::New, |_| Landing::Repeat))
+        Ok(earlier.map_or(Admission::New, |_| Admission::Repeat))
     }
 
     fn insert(&self, db: &Connection, now: i64) -> rusqlite::Result<i64> {

@@ -11,7 +11,7 @@ use paceline_storage::sqlite::{self, Schema};
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Notify, oneshot};
 
-pub(crate) use arrivals::{Arrival, Landing};
+pub(crate) use arrivals::{Admission, Arrival};
 pub use queue::{State, Stored};
 
 const SCHEMA: Schema =
@@ -33,8 +33,8 @@ const TABLES: &str = "
 pub struct Inbox {
     tasks: mpsc::Sender<Box<dyn Task>>,
     retention: Retention,
-    /// Rung when this process stores an event.
-    pub(crate) bell: Arc<Notify>,
+    /// Notified when this process stores an event.
+    pub(crate) arrived: Arc<Notify>,
 }
 
 /// How much an inbox keeps. An event that is not delivered is never dropped.
@@ -43,12 +43,12 @@ pub struct Retention {
     /// How long a delivered event is kept, while there is room.
     pub keep: Duration,
     /// At this size, new events are refused so that the vendor sends them again.
-    pub most_bytes: u64,
+    pub max_bytes: u64,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { keep: Duration::from_secs(7 * 86_400), most_bytes: 2 << 30 }
+        Self { keep: Duration::from_secs(7 * 86_400), max_bytes: 2 << 30 }
     }
 }
 
@@ -79,7 +79,7 @@ impl Inbox {
         std::thread::Builder::new()
             .spawn(move || serve(connection, &queue))
             .map_err(|it| failed(&it))?;
-        Ok(Self { tasks, retention, bell: Arc::default() })
+        Ok(Self { tasks, retention, arrived: Arc::default() })
     }
 
     /// Returns once the work is on disk.

@@ -13,11 +13,12 @@ use super::{Inbox, InboxError, millis, time_at};
 const COLUMNS: &str = "SELECT seq, id, type, is_listed, received, repeats, state, attempts, since, error, headers, body
     FROM events JOIN contents USING (seq)";
 /// One read holds no more than this, beyond its first event.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// How far an event has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum State {
     /// It is stored, and no attempt has failed.
     Pending = 0,
@@ -109,7 +110,7 @@ impl Inbox {
     }
 
     /// After a restart the cause of the failures may well be mended.
-    pub(crate) async fn hasten(&self) -> Result<usize, InboxError> {
+    pub(crate) async fn make_all_due(&self) -> Result<usize, InboxError> {
         self.call(|db| db.execute("UPDATE events SET due = 0 WHERE state = 1", [])).await
     }
 
@@ -155,7 +156,7 @@ fn read(
         let event = event?;
         bytes += event.body.len();
         events.push(event);
-        if bytes > MOST_BYTES {
+        if bytes > MAX_BYTES {
             break;
         }
     }

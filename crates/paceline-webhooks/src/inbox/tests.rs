@@ -9,13 +9,15 @@ const DAY: Duration = Duration::from_secs(86_400);
 fn pushed(id: &str, time: u32, kind: &str, data: &Value) -> Arrival {
     let body =
         json!({"webhook_id": id, "timestamp": time, "event_type": kind, "data": data}).to_string();
-    let event =
-        Event::trusted(Profile::named("novavms").unwrap().webhook().unwrap(), body.as_bytes());
+    let event = Event::trusted(
+        &paceline::webhook::scheme_of(&Profile::named("novavms").unwrap()).unwrap(),
+        body.as_bytes(),
+    );
     Arrival { event, headers: Vec::new(), body: body.into(), listed_id: None }
 }
 
 fn listed(record: &Value) -> Arrival {
-    let scheme = Profile::named("novavms").unwrap().webhook().unwrap().clone();
+    let scheme = paceline::webhook::scheme_of(&Profile::named("novavms").unwrap()).unwrap();
     crate::catch_up::arrival(&scheme, record["id"].as_str().unwrap().into(), &record.to_string())
 }
 
@@ -23,7 +25,7 @@ async fn news(arrivals: Vec<Arrival>) -> Vec<bool> {
     let directory = tempfile::tempdir().unwrap();
     let inbox = Inbox::open(&directory.path().join("inbox"), Retention::default()).unwrap();
     let landings = inbox.add(arrivals, SystemTime::now()).await.unwrap();
-    landings.into_iter().map(|landing| landing == Landing::New).collect()
+    landings.into_iter().map(|admission| admission == Admission::New).collect()
 }
 
 #[tokio::test]
@@ -60,7 +62,7 @@ async fn the_list_and_the_webhooks_repeat_nothing_of_each_other_and_lose_no_chan
 
 #[tokio::test]
 async fn news_of_a_listed_thing_is_no_repeat_however_little_it_says() {
-    let scheme = Profile::named("standard").unwrap().webhook().unwrap().clone();
+    let scheme = paceline::webhook::scheme_of(&Profile::named("standard").unwrap()).unwrap();
     let pushed = |body: Value| {
         let body = body.to_string();
         Arrival {
@@ -91,7 +93,7 @@ async fn news_of_a_listed_thing_is_no_repeat_however_little_it_says() {
 #[tokio::test]
 async fn retention_drops_only_what_was_delivered_and_a_full_inbox_takes_no_more() {
     let directory = tempfile::tempdir().unwrap();
-    let retention = Retention { keep: DAY, most_bytes: 1 << 20 };
+    let retention = Retention { keep: DAY, max_bytes: 1 << 20 };
     let (inbox, now) =
         (Inbox::open(&directory.path().join("inbox"), retention).unwrap(), SystemTime::now());
     let event = |n: u32, size| pushed(&n.to_string(), n, "camera_status", &json!("x".repeat(size)));
@@ -103,11 +105,11 @@ async fn retention_drops_only_what_was_delivered_and_a_full_inbox_takes_no_more(
         inbox.after(0).await.unwrap().iter().map(|event| event.seq).collect::<Vec<_>>()
     };
     assert_eq!((kept(1).await, kept(3).await), (vec![1, 2, 3], vec![2, 3]));
-    assert_eq!(inbox.add(vec![event(1, 1)], now).await.unwrap(), [Landing::Repeat]);
+    assert_eq!(inbox.add(vec![event(1, 1)], now).await.unwrap(), [Admission::Repeat]);
     assert_eq!(kept(1000).await, [2, 3]);
     assert!(inbox.forgotten_before().await.unwrap().is_some());
 
     let landings = inbox.add((10..14).map(|n| event(n, 400_000)).collect(), now).await.unwrap();
-    assert_eq!(landings, [Landing::New, Landing::New, Landing::Full, Landing::Full]);
+    assert_eq!(landings, [Admission::New, Admission::New, Admission::Full, Admission::Full]);
     assert_eq!(kept(1000).await.len(), 4);
 }

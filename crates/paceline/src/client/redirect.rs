@@ -6,7 +6,7 @@ use http::{Method, header};
 use super::request::Draft;
 use crate::{Error, Secrets};
 
-const MOST_HOPS: usize = 10;
+const MAX_HOPS: usize = 10;
 
 impl Draft {
     /// Points the request at where the response redirects it. Returns whether it did.
@@ -32,7 +32,7 @@ impl Draft {
         let Some(mut next) = next.filter(|url| matches!(url.scheme(), "http" | "https")) else {
             return refuse("to no usable URL");
         };
-        if hops == MOST_HOPS {
+        if hops == MAX_HOPS {
             return refuse("more than 10 times");
         }
         if next.origin() != self.url.origin() {

@@ -10,12 +10,12 @@ use url::Url;
 
 use super::{Client, Response, Wire};
 use crate::driver::{Call, drive};
-use crate::response::Reading;
+use crate::response::ReadMode;
 use crate::target::{Target, parse_url};
 use crate::{Body, Error, ErrorKind, Options};
 
 /// The largest response body that the client reads.
-const LARGEST_RESPONSE: usize = 64 * 1024 * 1024;
+const MAX_RESPONSE: usize = 64 * 1024 * 1024;
 
 /// A request that is being put together. Any mistake in it is reported by [`send`](Self::send).
 #[must_use]
@@ -144,7 +144,7 @@ impl Request {
                 headers: draft.headers.clone(),
                 body: &mut draft.body,
                 options: &draft.options,
-                reading: Reading::Whole(LARGEST_RESPONSE),
+                reading: ReadMode::Whole(MAX_RESPONSE),
                 strict: true,
                 judge: draft.judge.as_ref(),
             };

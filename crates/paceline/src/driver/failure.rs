@@ -8,7 +8,7 @@ use paceline_core::{MAX_SIGNAL_BODY, Signal};
 
 use super::Run;
 use crate::Reason;
-use crate::queue::Denial;
+use crate::queue::AcquireError;
 use crate::redact::Secrecy;
 use crate::{ApiError, Error, ErrorKind, Secrets, Verdict};
 
@@ -18,7 +18,7 @@ impl Run<'_> {
         secrets.add_headers_under(&self.call.headers, &self.profile);
         secrets.add_target(&self.call.target, &self.profile);
         secrets.add_likely_tokens(self.call.target.path);
-        self.tokens.iter().for_each(|token| secrets.add_header(token, Secrecy::Certain));
+        self.authorizer.tokens.iter().for_each(|token| secrets.add_header(token, Secrecy::Certain));
         secrets
     }
 
@@ -66,7 +66,7 @@ impl Run<'_> {
     /// The error for a response that will not be retried.
     pub(super) fn final_answer(&mut self, signal: &Signal, obstacle: Option<String>) -> Error {
         let mut error = self.error(ErrorKind::of(signal.verdict), &obstacle.unwrap_or_default());
-        let paused = self.gate.status().wait.and_then(|(_, left)| left);
+        let paused = self.queue.status().wait.and_then(|(_, left)| left);
         let wait = signal
             .wait
             .into_iter()
@@ -80,7 +80,7 @@ impl Run<'_> {
     pub(super) fn error(&mut self, kind: ErrorKind, message: &str) -> Error {
         let kind = if self.attempts.is_in_doubt() { ErrorKind::UnknownOutcome } else { kind };
         let mut error = Error::new(kind, self.secrets().mask(message));
-        error.0.is_repeatable = self.attempts.may_send(self.gate.now());
+        error.0.is_repeatable = self.attempts.may_send(self.queue.now());
         if let Some((response, signal)) = self.last.take().map(|last| *last) {
             error.0.is_repeatable &= !signal.key_released;
             error.0.is_transient = signal.retry;
@@ -92,7 +92,7 @@ impl Run<'_> {
         error
     }
 
-    pub(super) fn denied(&mut self, denial: Denial) -> Error {
+    pub(super) fn not_acquired(&mut self, why: AcquireError) -> Error {
         let cause = self.history.last().and_then(|last| last.failure.clone());
         let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
         let down = if self.last.is_some() || cause.is_empty() {
@@ -100,34 +100,34 @@ impl Run<'_> {
         } else {
             ErrorKind::Transport
         };
-        let (kind, message, wait) = match denial {
-            Denial::TooLong(Reason::Outage, wait) => {
+        let (kind, message, wait) = match why {
+            AcquireError::TooLong(Reason::Outage, wait) => {
                 (down, format!("{}{cause}", Reason::Outage), Some(wait))
             }
-            Denial::TooLong(reason, wait) => {
+            AcquireError::TooLong(reason, wait) => {
                 let message = format!("{reason}; come back in {:.0} s", wait.as_secs_f64().ceil());
                 (ErrorKind::RateLimited, message, Some(wait))
             }
-            Denial::Down(time) => {
+            AcquireError::Down(time) => {
                 let message = format!("the API has been failing for {} s{cause}", time.as_secs());
                 (down, message, Some(Duration::from_secs(30)))
             }
-            Denial::Unreachable => (
+            AcquireError::Unreachable => (
                 ErrorKind::Unreachable,
                 format!("{} has never answered{cause}", self.call.target),
                 None,
             ),
-            Denial::Never { cost, limit } => (
+            AcquireError::Never { cost, limit } => (
                 ErrorKind::TooLarge,
                 format!("it costs {cost}, and the whole limit is {limit}"),
                 None,
             ),
-            Denial::Late => (ErrorKind::Deadline, "while waiting in the queue".into(), None),
-            Denial::Store(error) => (ErrorKind::Store, error.to_string(), None),
-            Denial::Stopped => (ErrorKind::Stopped, "it was not sent".into(), None),
+            AcquireError::Late => (ErrorKind::Deadline, "while waiting in the queue".into(), None),
+            AcquireError::Store(error) => (ErrorKind::Store, error.to_string(), None),
+            AcquireError::Stopped => (ErrorKind::Stopped, "it was not sent".into(), None),
         };
         if matches!(kind, ErrorKind::RateLimited | ErrorKind::Deadline) {
-            self.note_turned_away();
+            self.log.iter().for_each(paceline_traffic::CallLog::turn_away);
         }
         let mut error = self.error(kind, &message);
         error.0.retry_at = wait.map(|wait| SystemTime::now() + wait);

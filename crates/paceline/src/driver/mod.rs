@@ -1,33 +1,34 @@
 //! The one way to the wire: wait for a permit, attach credentials, send, read the answer, and
 //! decide whether to go again. Every front end calls [`drive`].
 
+mod exchange;
 mod failure;
-mod notes;
+mod observe;
 mod transport;
 
-use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{Either, select};
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
-use paceline_core::judge::{Exchange, Judge, Judgement};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use paceline_core::judge::Judge;
 use paceline_core::{Attempts, Idempotency, Next, Outcome, Profile, Route, Signal};
+use paceline_traffic::{Answer, CallLog, RequestFacts};
 
-use crate::builder::{Config, FOREVER};
 use crate::coding::decode_start;
-use crate::credentials::Source;
-use crate::queue::{Denial, Gate, Permit, Want};
-use crate::response::{Flaw, Reading};
+use crate::config::{Config, FOREVER};
+use crate::credentials::Authorizer;
+use crate::queue::{AcquireError, Permit, PermitRequest, QuotaQueue};
+use crate::response::ReadMode;
 use crate::target::Target;
 use crate::{
-    Attempt, AttemptHook, Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody,
-    Verdict,
+    Attempt, AttemptHook, Body, BoxError, Error, ErrorKind, Options, Pacer, Priority, Report,
+    ResponseBody, Verdict,
 };
 
-pub(crate) use transport::{Failure, Reach, Transport, unless_silent};
+pub(crate) use transport::{Failure, Reach, Transport};
 
 /// How often one attempt is handed to a new connection after HTTP/2 has turned it away. A server
 /// that does so more often is failing, and gets the usual backoff.
@@ -40,7 +41,7 @@ pub(crate) struct Call<'a> {
     pub(crate) headers: HeaderMap,
     pub(crate) body: &'a mut Body,
     pub(crate) options: &'a Options,
-    pub(crate) reading: Reading,
+    pub(crate) reading: ReadMode,
     /// Whether a final response that is not a success becomes an [`Error`].
     pub(crate) strict: bool,
     /// Looks into each whole answer for a failure that its status hides.
@@ -51,26 +52,20 @@ pub(crate) struct Call<'a> {
 struct Run<'a> {
     call: Call<'a>,
     config: &'a Config,
-    gate: Arc<Gate>,
+    queue: Arc<QuotaQueue>,
     /// The host's own, although a named quota may serve several hosts.
     profile: Profile,
     started: Duration,
     deadline: Option<Duration>,
-    want: Want,
+    want: PermitRequest,
     attempts: Attempts,
     history: Vec<Attempt>,
     /// How often HTTP/2 has said that the request was not processed.
     unprocessed: u32,
     /// The last response that was not a success, and what it meant.
     last: Option<Box<(Response<Bytes>, Signal)>>,
-    /// Tokens that a provider gave, to be masked.
-    tokens: Vec<HeaderValue>,
-    /// A provider's token that drew a 401.
-    rejected: Option<HeaderValue>,
-    /// These three are for the record.
-    departure: Option<notes::Departure>,
-    idle_since: Duration,
-    was_refused: Option<bool>,
+    authorizer: Authorizer,
+    log: Option<CallLog<'a>>,
 }
 
 /// What follows an attempt.
@@ -89,17 +84,18 @@ pub(crate) async fn drive<T: Transport>(
 ) -> Result<Delivery<T::Body>, Error> {
     let hook = call.options.hook.as_deref();
     let mut run = Run::new(pacer, call);
+    if run.config.only_observes {
+        return Box::pin(run.observe(transport)).await;
+    }
+    if !run.profile.is_idempotent(run.call.method) && !run.call.options.is_read {
+        run.call.headers.entry(run.profile.key_header()).or_insert_with(new_key);
+    }
     loop {
-        let permit = match run.config.observes() {
-            true => run.gate.force(&run.want),
-            false => unless_cancelled(hook, pin!(run.gate.acquire(run.want)))
-                .await
-                .unwrap_or(Err(Denial::Stopped)),
+        let permit = match unless_cancelled(hook, pin!(run.queue.acquire(run.want))).await {
+            Some(permit) => permit,
+            None => Err(AcquireError::Stopped),
         };
-        let permit = match permit {
-            Ok(permit) => permit,
-            Err(denial) => return Err(run.denied(denial)),
-        };
+        let permit = permit.map_err(|cause| run.not_acquired(cause))?;
         match run.attempt(permit, &mut transport).await? {
             Step::Done(response, report) => return Ok((response, report)),
             Step::Again(wait) => {
@@ -107,7 +103,7 @@ pub(crate) async fn drive<T: Transport>(
                     hook.after_refusal();
                 }
                 if !wait.is_zero() {
-                    unless_cancelled(hook, Box::pin(run.gate.sleep(wait))).await;
+                    unless_cancelled(hook, Box::pin(run.queue.sleep(wait))).await;
                 }
             }
         }
@@ -115,27 +111,28 @@ pub(crate) async fn drive<T: Transport>(
 }
 
 impl<'a> Run<'a> {
-    fn new(pacer: &'a Pacer, mut call: Call<'a>) -> Self {
+    fn new(pacer: &'a Pacer, call: Call<'a>) -> Self {
         let config = &pacer.0.config;
-        let gate = pacer.gate(&call.target, &call.headers);
-        let profile = match config.quota {
+        let queue = pacer.queue(&call.target, &call.headers);
+        let profile = match config.settings.quota {
             Some(_) => pacer.profile(call.target.host),
-            None => gate.profile.clone(),
+            None => queue.profile.clone(),
         };
-        if !profile.is_idempotent(call.method) && !call.options.is_read && !config.observes() {
-            call.headers.entry(profile.key_header()).or_insert_with(new_key);
-        }
         let promise = config.key_promise(&profile, call.method, call.options.idempotent);
-        let started = gate.now();
+        let started = queue.now();
         let from_now = |time: Duration| started + time.min(FOREVER);
         let deadline = call.options.deadline.or(config.deadline).map(from_now);
         let last_departure =
             call.options.leave_within.map(from_now).into_iter().chain(deadline).min();
-        let want = Want {
+        let want = PermitRequest {
             route: Route::new(call.method, call.target.path),
             cost: call.options.cost,
-            priority: call.options.priority.unwrap_or(config.priority),
-            place: gate.take_place(),
+            priority: call
+                .options
+                .priority
+                .or(config.settings.priority)
+                .unwrap_or(Priority::Normal),
+            place: queue.take_place(),
             failed_at: None,
             deadline: last_departure,
         };
@@ -144,14 +141,18 @@ impl<'a> Run<'a> {
             true => Idempotency::Safe,
             false => Idempotency::of(call.method, &profile, promise),
         };
-        let mut attempts = Attempts::new(idempotency, config.settings.preset, seed);
+        let mut attempts = Attempts::new(idempotency, config.preset, seed);
         if let Some(retries) = config.retries {
             attempts = attempts.with_retries(retries);
         }
+        let request =
+            RequestFacts { method: call.method, path: call.target.path, query: call.target.query };
+        let log =
+            config.recorder.as_ref().map(|it| CallLog::new(it, queue.clone(), request, started));
         Self {
             call,
             config,
-            gate,
+            queue,
             profile,
             started,
             deadline,
@@ -160,11 +161,8 @@ impl<'a> Run<'a> {
             history: Vec::new(),
             unprocessed: 0,
             last: None,
-            tokens: Vec::new(),
-            rejected: None,
-            departure: None,
-            idle_since: started,
-            was_refused: None,
+            authorizer: Authorizer::default(),
+            log,
         }
     }
 
@@ -182,7 +180,7 @@ impl<'a> Run<'a> {
         if let Some(why) = self.call.body.spent() {
             return Err(self.error(ErrorKind::Invalid, &format!("not sent, because {why}")));
         }
-        let deadline = self.deadline.map(|deadline| self.gate.instant(deadline));
+        let deadline = self.deadline.map(|deadline| self.queue.instant(deadline));
         let headers = match self.config.credentials.is_empty() {
             true => self.call.headers.clone(),
             false => match within(deadline, Box::pin(self.authorized_headers())).await {
@@ -196,7 +194,9 @@ impl<'a> Run<'a> {
             return Err(self.error(ErrorKind::Stopped, &cause.to_string()));
         }
         permit.depart();
-        self.note_departure(sent);
+        if let Some(log) = &mut self.log {
+            log.depart(sent);
+        }
         let result = within(deadline, pin!(self.exchange(transport, headers))).await;
         let Some(result) = result else {
             self.attempts.after(sent, Outcome::Abandoned, false);
@@ -210,98 +210,22 @@ impl<'a> Run<'a> {
     }
 
     async fn authorized_headers(&mut self) -> Result<HeaderMap, Error> {
-        let (mut headers, target) = (self.call.headers.clone(), self.call.target);
-        for credential in self.config.credentials.iter().filter(|it| target.is_at(&it.origin)) {
-            if headers.contains_key(&credential.name) {
-                continue;
+        let (credentials, mut headers) = (&self.config.credentials, self.call.headers.clone());
+        match self.authorizer.attach(credentials, &self.call.target, &mut headers).await {
+            Ok(()) => Ok(headers),
+            Err(cause) => {
+                let cause = crate::error::describe(&*cause);
+                Err(self.error(ErrorKind::Auth, &format!("no token could be had: {cause}")))
             }
-            let value = match credential.source.value(self.rejected.as_ref()).await {
-                Ok(value) => value,
-                Err(cause) => {
-                    let cause = crate::error::describe(&*cause);
-                    return Err(
-                        self.error(ErrorKind::Auth, &format!("no token could be had: {cause}"))
-                    );
-                }
-            };
-            if matches!(credential.source, Source::Provided { .. }) {
-                self.tokens.push(value.clone());
-            }
-            headers.insert(credential.name.clone(), value);
-        }
-        Ok(headers)
-    }
-
-    async fn exchange<T: Transport>(
-        &mut self,
-        transport: &mut T,
-        headers: HeaderMap,
-    ) -> Result<Response<ResponseBody<T::Body>>, Failure> {
-        let timeout = self.config.timeout(self.call.method);
-        let mut uploaded = self.call.body.progress();
-        let (mut head, body) = {
-            let mut sending = pin!(transport.send(headers, self.call.body.next_attempt()));
-            loop {
-                match unless_silent(timeout, &mut sending).await {
-                    Ok(response) => break response?.into_parts(),
-                    // An upload that is moving is not a silence.
-                    Err(_) if self.call.body.progress() > uploaded => {
-                        uploaded = self.call.body.progress()
-                    }
-                    Err(silence) => return Err(Failure::lost(silence.into())),
-                }
-            }
-        };
-        let reading = self.call.reading;
-        let read =
-            ResponseBody::read((head.status, &head.headers), Box::pin(body), reading, timeout)
-                .await;
-        let read = read.and_then(|mut body| match reading {
-            Reading::Whole(max) => body.decompress(&mut head.headers, max).map(|()| body),
-            Reading::Enough => Ok(body),
-        });
-        match read {
-            Ok(body) => Ok(Response::from_parts(head, body)),
-            // The status has said what happened to an error or a write, whatever became of the body.
-            Err(_) if head.status.as_u16() >= 400 || self.is_settled_write(head.status) => {
-                head.headers.remove(header::CONTENT_LENGTH);
-                head.headers.remove(header::CONTENT_ENCODING);
-                Ok(Response::from_parts(head, ResponseBody::broken_off()))
-            }
-            Err(cause) => Err(Failure::lost(cause)),
         }
     }
 
-    /// What a response means, and what the call's judge makes of it.
-    fn interpret<B>(
-        &self,
-        response: &Response<ResponseBody<B>>,
-        plain: &[u8],
-    ) -> (Signal, Option<Judgement>)
-    where
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
-    {
-        let (status, headers, now) = (response.status(), response.headers(), SystemTime::now());
-        let (mut signal, judgement) = match self.call.judge.filter(|_| response.body().is_whole()) {
-            None => (Signal::read(status, headers, plain, now, &self.profile), None),
-            Some(judge) => {
-                let (method, request) = (self.call.method, self.call.body.likeness().1);
-                let mut exchange =
-                    Exchange::new(method, self.call.target.path, request, status, headers, plain);
-                exchange.is_cut_short = response.body().flaw == Some(Flaw::BrokeOff);
-                let (signal, judgement) = judge.read(&exchange, now, &self.profile);
-                (signal, Some(judgement))
-            }
-        };
-        if self.call.options.is_guess && signal.may_have_run {
-            signal.retry = false;
+    /// Counts the attempt in flight, if there is one and a record is kept.
+    fn end_attempt(&mut self, answer: Option<Answer>) {
+        if let Some(mut log) = self.log.take() {
+            log.end(answer, self.queue.now(), |path| self.secrets().mask(path).into_owned());
+            self.log = Some(log);
         }
-        (signal, judgement)
-    }
-
-    /// A 200 can still hold a refusal, but a 201 or 202 cannot.
-    fn is_settled_write(&self, status: StatusCode) -> bool {
-        matches!(status.as_u16(), 201 | 202) && !self.attempts.may_repeat() && self.call.strict
     }
 
     fn on_response<B>(
@@ -316,10 +240,10 @@ impl<'a> Run<'a> {
         let plain = decode_start(response.headers(), &response.body().start);
         let (signal, judgement) = self.interpret(&response, &plain);
         let outcome = Outcome::Answered(&signal);
-        let aftermath = permit.report(outcome, !response.body().is_whole());
-        self.note_answer(&signal, (status, response.headers(), &plain));
+        let reported = permit.report(outcome, !response.body().is_whole());
+        self.end_attempt(Some((&signal, response.headers(), &plain)));
         if signal.verdict == Verdict::Accepted {
-            response.body_mut().slot = aftermath.slot;
+            response.body_mut().slot = reported.slot;
             let report = self.report(signal, self.history.len() + 1, false);
             return Ok(Step::Done(
                 response,
@@ -334,31 +258,27 @@ impl<'a> Run<'a> {
             failure: None,
             timed_out: false,
         });
-        let next = self.attempts.after(sent, outcome, aftermath.in_outage);
+        let next = self.attempts.after(sent, outcome, reported.in_outage);
         self.remember(&response, &plain, &signal);
-        let refresh =
-            signal.effective_status == StatusCode::UNAUTHORIZED && self.rejected.is_none();
+        let is_unauthorized = signal.effective_status == StatusCode::UNAUTHORIZED;
         let wait = match next {
             Next::Again(wait) => Some(wait),
-            Next::Finish if refresh && !self.tokens.is_empty() => {
-                self.rejected = self.tokens.last().cloned();
-                Some(Duration::ZERO)
-            }
+            Next::Finish if is_unauthorized && self.authorizer.renew() => Some(Duration::ZERO),
             Next::Finish => None,
         };
         let obstacle = wait.and_then(|wait| self.obstacle(wait));
         if let Some(wait) = wait.filter(|_| obstacle.is_none()) {
             if signal.verdict == Verdict::Server {
-                self.want.failed_at.get_or_insert(self.gate.now());
-                self.want.place = self.gate.take_place();
+                self.want.failed_at.get_or_insert(self.queue.now());
+                self.want.place = self.queue.take_place();
             }
             self.log_retry(&signal);
             return Ok(Step::Again(wait));
         }
-        if self.call.strict || signal.verdict == Verdict::Throttled && !self.config.observes() {
+        if self.call.strict || signal.verdict == Verdict::Throttled {
             return Err(self.final_answer(&signal, obstacle));
         }
-        response.body_mut().slot = aftermath.slot;
+        response.body_mut().slot = reported.slot;
         let in_doubt = self.attempts.is_in_doubt();
         Ok(Step::Done(response, self.report(signal, self.history.len(), in_doubt)))
     }
@@ -371,18 +291,18 @@ impl<'a> Run<'a> {
         {
             // The server only wants another connection. It has not counted the request either.
             self.unprocessed += 1;
-            self.departure = None;
+            self.log.iter_mut().for_each(CallLog::withdraw);
             permit.report(Outcome::Unused, false);
             return Ok(Duration::ZERO);
         }
         let outcome =
             if failure.reach == Reach::Unknown { Outcome::Lost } else { Outcome::Unreachable };
-        let aftermath = permit.report(outcome, false);
-        self.note_silence();
+        let reported = permit.report(outcome, false);
+        self.end_attempt(None);
         let cause = self.secrets().mask(&crate::error::describe(&*failure.cause)).into_owned();
         self.record_failure(sent, cause.clone(), failure.is_timeout());
         drop(failure);
-        let Next::Again(wait) = self.attempts.after(sent, outcome, aftermath.in_outage) else {
+        let Next::Again(wait) = self.attempts.after(sent, outcome, reported.in_outage) else {
             return Err(self.error(ErrorKind::Transport, &cause));
         };
         if let Some(obstacle) = self.obstacle(wait) {
@@ -394,7 +314,8 @@ impl<'a> Run<'a> {
 
     /// What stands in the way of a retry after `wait`.
     fn obstacle(&self, wait: Duration) -> Option<String> {
-        let is_late = self.want.deadline.is_some_and(|deadline| self.gate.now() + wait >= deadline);
+        let is_late =
+            self.want.deadline.is_some_and(|deadline| self.queue.now() + wait >= deadline);
         let is_long = is_late || wait > self.config.max_wait();
         let why = self.call.body.spent().or(is_long.then_some("the wait would be too long"))?;
         Some(format!("not retried, because {why}"))
@@ -403,7 +324,7 @@ impl<'a> Run<'a> {
     fn log_retry(&self, signal: &Signal) {
         let (origin, attempt) = (self.call.target, self.history.len());
         let (status, hint_s) = (signal.status.as_u16(), signal.wait.map(|wait| wait.as_secs_f64()));
-        if signal.unreadable_hint && self.gate.first_bad_hint() {
+        if signal.unreadable_hint && self.queue.first_bad_hint() {
             tracing::warn!(%origin, "Retry-After could not be read, so ordinary backoff applies");
         }
         match signal.verdict {
@@ -427,6 +348,13 @@ impl<'a> Run<'a> {
             outcome_unknown,
             judgement: None,
         }
+    }
+}
+
+impl Drop for Run<'_> {
+    /// A caller that gave up, or ran out of time, has had no answer.
+    fn drop(&mut self) {
+        self.end_attempt(None);
     }
 }
 
@@ -459,8 +387,4 @@ fn new_key() -> HeaderValue {
     let mut buffer = uuid::Uuid::encode_buffer();
     let key = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
     HeaderValue::from_str(key).expect("a UUID is ASCII")
-}
-
-pub(crate) fn random_seed() -> u64 {
-    RandomState::new().hash_one(0)
 }

@@ -1,30 +1,33 @@
 //! One quota's queue. Whoever changes the state hands out the permits, and the first waiter in
 //! each lane keeps the timer. Only a shared quota has a task of its own.
 
-mod courier;
 mod permit;
 mod state;
+mod status;
+mod sync_task;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use paceline_core::Route;
 use paceline_core::shared::Seat;
-use paceline_core::{Route, Settings};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use crate::builder::Config;
-use crate::{Priority, Profile, QuotaStatus, Reason, StoreError};
-use courier::Sharing;
+use crate::config::Config;
+use crate::{Priority, Profile, Reason, StoreError};
 pub(crate) use permit::{Permit, Slot};
 use state::State;
+pub use status::QuotaStatus;
+use sync_task::Sharing;
 
 /// With the queue full, a request still waits this long to hear from the store.
-const STORE_VISIT: Duration = Duration::from_secs(1);
+const STORE_ROUND_TRIP: Duration = Duration::from_secs(1);
 
-pub(crate) struct Gate {
+pub(crate) struct QuotaQueue {
     /// A one-way hash of what the quota belongs to.
     pub(crate) id: String,
     pub(crate) profile: Profile,
@@ -42,20 +45,20 @@ pub(crate) struct Gate {
 
 /// A request's claim to a permit.
 #[derive(Clone, Copy)]
-pub(crate) struct Want {
+pub(crate) struct PermitRequest {
     pub(crate) route: Route,
     pub(crate) cost: Option<f64>,
     pub(crate) priority: Priority,
     /// A refused request keeps its place. One that failed goes to the back, in case it is the cause.
     pub(crate) place: u64,
-    /// These two are on the gate's clock.
+    /// These two are on the queue's clock.
     pub(crate) deadline: Option<Duration>,
     pub(crate) failed_at: Option<Duration>,
 }
 
 /// Why no permit is coming.
 #[derive(Debug)]
-pub(crate) enum Denial {
+pub(crate) enum AcquireError {
     /// The wait is known to be this long, which is too long.
     TooLong(Reason, Duration),
     /// The deadline passed in the queue.
@@ -73,21 +76,18 @@ pub(crate) enum Denial {
 }
 
 /// Takes a waiter out of the queue if its future is dropped.
-struct Queued<'a>(&'a Gate, Option<Want>);
+struct Queued<'a>(&'a QuotaQueue, Option<PermitRequest>);
 
-impl Gate {
+impl QuotaQueue {
     pub(crate) fn new(
         (id, name): (String, String),
         profile: Profile,
         config: &Config,
         room: Arc<Semaphore>,
     ) -> Arc<Self> {
-        let mut settings: Settings = config.settings.clone();
-        settings.limits.extend(profile.limits());
-        settings.slots =
-            profile.concurrency().map(|most| most as usize).into_iter().chain(settings.slots).min();
-        let concurrency = config.concurrency.min(settings.slots.unwrap_or(usize::MAX));
-        let seed = crate::driver::random_seed();
+        let settings = config.for_quota(&profile);
+        let concurrency = config.concurrency().min(settings.slots.unwrap_or(usize::MAX));
+        let seed = RandomState::new().hash_one(0);
         let seat = match config.store {
             Some(_) => Seat::shared(&name, seed, settings),
             None => Seat::own(seed, settings),
@@ -95,8 +95,8 @@ impl Gate {
         let state = State::new(seat, concurrency, config.max_wait());
         let sharing = config.store.clone().map(|store| Sharing {
             store,
-            is_required: config.requires_store,
-            bell: Notify::new(),
+            is_required: config.settings.require_store,
+            wake: Notify::new(),
             gone: Notify::new(),
         });
         Arc::new_cyclic(|this| Self {
@@ -127,7 +127,10 @@ impl Gate {
     }
 
     /// Waits for a permit, holding no thread and no connection.
-    pub(crate) async fn acquire(self: &Arc<Self>, mut want: Want) -> Result<Permit, Denial> {
+    pub(crate) async fn acquire(
+        self: &Arc<Self>,
+        mut want: PermitRequest,
+    ) -> Result<Permit, AcquireError> {
         let (signal, _place) = {
             let mut state = self.state.lock();
             let now = self.now();
@@ -136,13 +139,14 @@ impl Gate {
                 None => match self.room.try_acquire() {
                     Ok(place) => Ok((state.enqueue(now, &mut want), Some(place))),
                     Err(_) if state.may_go_soon() => {
-                        want.deadline = want.deadline.into_iter().chain([now + STORE_VISIT]).min();
+                        want.deadline =
+                            want.deadline.into_iter().chain([now + STORE_ROUND_TRIP]).min();
                         Ok((state.enqueue(now, &mut want), None))
                     }
                     Err(_) => Err(Err(state.turn_away(now))),
                 },
             };
-            self.summon(&mut state);
+            self.wake_sync_task(&mut state);
             match entry {
                 Ok(queued) => queued,
                 Err(answer) => return answer.map(|ticket| Permit::new(self, ticket, now)),
@@ -154,7 +158,7 @@ impl Gate {
                 let mut state = self.state.lock();
                 let now = self.now();
                 let polled = state.poll(now, &want);
-                self.summon(&mut state);
+                self.wake_sync_task(&mut state);
                 match polled {
                     Ok(answer) => {
                         queued.1 = None;
@@ -174,10 +178,10 @@ impl Gate {
     }
 
     /// A permit with no wait, for a pacer that only watches.
-    pub(crate) fn force(self: &Arc<Self>, want: &Want) -> Result<Permit, Denial> {
+    pub(crate) fn force(self: &Arc<Self>, want: &PermitRequest) -> Result<Permit, AcquireError> {
         let (mut state, now) = (self.state.lock(), self.now());
         let demand = paceline_core::Demand { route: want.route, ..Default::default() };
-        let ticket = state.seat.force(now, &demand).ok_or(Denial::Stopped)?;
+        let ticket = state.seat.force(now, &demand).ok_or(AcquireError::Stopped)?;
         state.in_flight += 1;
         Ok(Permit::new(self, ticket, now))
     }
@@ -220,8 +224,22 @@ impl Gate {
         let now = self.now();
         let result = change(&mut state, now);
         state.dispatch(now);
-        self.summon(&mut state);
+        self.wake_sync_task(&mut state);
         result
+    }
+}
+
+impl paceline_traffic::Quota for QuotaQueue {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn limits(&self) -> Vec<crate::LimitStatus> {
+        self.status().limits
     }
 }
 

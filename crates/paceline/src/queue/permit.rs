@@ -5,27 +5,27 @@ use std::time::Duration;
 
 use paceline_core::{Outcome, Ticket, Verdict};
 
-use super::Gate;
+use super::QuotaQueue;
 
 pub(crate) struct Permit {
     /// Both are present until the outcome is reported.
-    held: Option<(Arc<Gate>, Ticket)>,
+    held: Option<(Arc<QuotaQueue>, Ticket)>,
     pub(crate) granted: Duration,
     has_left: bool,
 }
 
 /// One of the places that the concurrency ceiling allows, kept while a response streams.
-pub(crate) struct Slot(Arc<Gate>);
+pub(crate) struct Slot(Arc<QuotaQueue>);
 
 /// The state of the quota after an outcome.
-pub(crate) struct Aftermath {
+pub(crate) struct ReportResult {
     pub(crate) in_outage: bool,
     pub(crate) slot: Option<Slot>,
 }
 
 impl Permit {
-    pub(super) fn new(gate: &Arc<Gate>, ticket: Ticket, granted: Duration) -> Self {
-        let held = Some((gate.clone(), ticket));
+    pub(super) fn new(queue: &Arc<QuotaQueue>, ticket: Ticket, granted: Duration) -> Self {
+        let held = Some((queue.clone(), ticket));
         Self { held, granted, has_left: false }
     }
 
@@ -34,15 +34,15 @@ impl Permit {
         self.has_left = true;
     }
 
-    pub(crate) fn report(mut self, outcome: Outcome, keep_slot: bool) -> Aftermath {
+    pub(crate) fn report(mut self, outcome: Outcome, keep_slot: bool) -> ReportResult {
         self.settle(outcome, keep_slot)
     }
 
-    fn settle(&mut self, outcome: Outcome, keep_slot: bool) -> Aftermath {
-        let Some((gate, ticket)) = self.held.take() else {
-            return Aftermath { in_outage: false, slot: None };
+    fn settle(&mut self, outcome: Outcome, keep_slot: bool) -> ReportResult {
+        let Some((queue, ticket)) = self.held.take() else {
+            return ReportResult { in_outage: false, slot: None };
         };
-        let in_outage = gate.change(|state, now| {
+        let in_outage = queue.change(|state, now| {
             if let Outcome::Answered(signal) = outcome {
                 state.refusals += u64::from(signal.verdict == Verdict::Throttled);
                 state.skew_s = signal.skew_s;
@@ -51,8 +51,8 @@ impl Permit {
             state.in_flight -= usize::from(!keep_slot);
             state.seat.outage(now).is_some()
         });
-        let slot = keep_slot.then(|| Slot(gate));
-        Aftermath { in_outage, slot }
+        let slot = keep_slot.then(|| Slot(queue));
+        ReportResult { in_outage, slot }
     }
 }
 

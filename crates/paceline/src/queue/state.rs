@@ -8,8 +8,8 @@ use paceline_core::shared::{Errand, LOWER_TURN, Load, Need, Seat};
 use paceline_core::{Claim, Decision, Demand, Impossible, Outcome, Route, Ticket, Wait};
 use tokio::sync::Notify;
 
-use super::courier::Courier;
-use super::{Denial, Want};
+use super::sync_task::SyncTask;
+use super::{AcquireError, PermitRequest};
 use crate::{Priority, QuotaStatus, Reason, StoreError};
 
 /// A wait must grow by this much before every waiter's deadline is checked against it again.
@@ -17,7 +17,7 @@ const RECHECK: Duration = Duration::from_millis(500);
 
 pub(super) struct State {
     pub(super) seat: Seat,
-    pub(super) courier: Courier,
+    pub(super) sync_task: SyncTask,
     pub(super) is_closing: bool,
     /// Until when requests fail because the store did.
     pub(super) shut: Option<(Duration, StoreError)>,
@@ -30,7 +30,7 @@ pub(super) struct State {
     max_wait: Duration,
     lanes: BTreeMap<(Priority, Route), Lane>,
     /// Answers that their waiters have yet to collect, by place.
-    answers: HashMap<u64, Result<Ticket, Denial>>,
+    answers: HashMap<u64, Result<Ticket, AcquireError>>,
     passed_over: i32,
 }
 
@@ -45,7 +45,7 @@ struct Lane {
 }
 
 struct Waiter {
-    want: Want,
+    want: PermitRequest,
     signal: Arc<Notify>,
 }
 
@@ -53,7 +53,7 @@ impl State {
     pub(super) fn new(seat: Seat, concurrency: usize, max_wait: Duration) -> Self {
         Self {
             seat,
-            courier: Courier::Absent,
+            sync_task: SyncTask::Absent,
             is_closing: false,
             shut: None,
             in_flight: 0,
@@ -91,25 +91,25 @@ impl State {
     pub(super) fn try_at_once(
         &mut self,
         now: Duration,
-        want: &Want,
-    ) -> Option<Result<Ticket, Denial>> {
+        want: &PermitRequest,
+    ) -> Option<Result<Ticket, AcquireError>> {
         let is_clear = self.lanes.is_empty() && self.in_flight < self.concurrency;
         is_clear.then(|| self.decide(now, want, 0, &[]).ok())?
     }
 
-    pub(super) fn enqueue(&mut self, now: Duration, want: &mut Want) -> Arc<Notify> {
+    pub(super) fn enqueue(&mut self, now: Duration, want: &mut PermitRequest) -> Arc<Notify> {
         let signal = Arc::new(Notify::new());
         let demand = Demand { route: want.route, cost: want.cost, ..Demand::default() };
         match self.seat.screen(now, &demand) {
             Ok(route) => want.route = route,
             Err(Impossible { cost, limit }) => {
-                self.answers.insert(want.place, Err(Denial::Never { cost, limit }));
+                self.answers.insert(want.place, Err(AcquireError::Never { cost, limit }));
                 return signal;
             }
         }
         let want = *want;
-        if let Some(denial) = self.forecast(now, &want) {
-            self.answers.insert(want.place, Err(denial));
+        if let Some(cause) = self.forecast(now, &want) {
+            self.answers.insert(want.place, Err(cause));
             return signal;
         }
         let lane = self.lanes.entry((want.priority, want.route)).or_default();
@@ -121,7 +121,7 @@ impl State {
     }
 
     /// Why a request is not worth queueing, given what is ahead of it.
-    fn forecast(&self, now: Duration, want: &Want) -> Option<Denial> {
+    fn forecast(&self, now: Duration, want: &PermitRequest) -> Option<AcquireError> {
         let lane = self.lanes.get(&(want.priority, want.route))?;
         let (wait, _) = lane.wait?;
         let is_last = lane.waiters.last_key_value().is_some_and(|(place, _)| *place < want.place);
@@ -129,23 +129,23 @@ impl State {
             let deadline = want.deadline.filter(|_| is_last)?;
             let first = if wait.certain { time_left(now, &wait) } else { Duration::ZERO };
             let left = first + self.seat.time_to_serve(want.route, lane.waiters.len());
-            (now + left > deadline).then_some(Denial::TooLong(Reason::Queue, left))
+            (now + left > deadline).then_some(AcquireError::TooLong(Reason::Queue, left))
         })
     }
 
     /// For a request that finds the queue full: there is room once the first in it leaves.
-    pub(super) fn turn_away(&self, now: Duration) -> Denial {
+    pub(super) fn turn_away(&self, now: Duration) -> AcquireError {
         let waits = self.lanes.values().filter_map(|lane| Some(time_left(now, &lane.wait?.0)));
         let paused = self.seat.status(now).pause.map(|(_, left)| left);
-        Denial::TooLong(Reason::Queue, waits.min().or(paused).unwrap_or_default())
+        AcquireError::TooLong(Reason::Queue, waits.min().or(paused).unwrap_or_default())
     }
 
     /// A waiter's answer, or else when it must look again.
     pub(super) fn poll(
         &mut self,
         now: Duration,
-        want: &Want,
-    ) -> Result<Result<Ticket, Denial>, Option<Duration>> {
+        want: &PermitRequest,
+    ) -> Result<Result<Ticket, AcquireError>, Option<Duration>> {
         if self.timer(want).is_some_and(|at| at <= now) {
             self.dispatch(now);
         }
@@ -158,19 +158,19 @@ impl State {
             self.dispatch(now);
             let left =
                 wait.and_then(|(wait, _)| Some((wait.reason, wait.until?.saturating_sub(now))));
-            return Ok(Err(
-                left.map_or(Denial::Late, |(reason, left)| Denial::TooLong(reason, left))
-            ));
+            return Ok(Err(left.map_or(AcquireError::Late, |(reason, left)| {
+                AcquireError::TooLong(reason, left)
+            })));
         }
         Err(self.timer(want).into_iter().chain(want.deadline).min())
     }
 
-    fn timer(&self, want: &Want) -> Option<Duration> {
+    fn timer(&self, want: &PermitRequest) -> Option<Duration> {
         let (wait, told) = self.lanes.get(&(want.priority, want.route))?.wait?;
         wait.until.filter(|_| told == want.place)
     }
 
-    pub(super) fn withdraw(&mut self, now: Duration, want: &Want) {
+    pub(super) fn withdraw(&mut self, now: Duration, want: &PermitRequest) {
         if let Some(Ok(ticket)) = self.answers.remove(&want.place) {
             self.seat.on_outcome(now, ticket, Outcome::Unused);
             self.in_flight -= 1;
@@ -236,7 +236,7 @@ impl State {
         let room = self.concurrency.saturating_sub(self.in_flight);
         let mut rests: Vec<_> = self.lanes.values().map(|lane| lane.waiters.values()).collect();
         let mut needs: Vec<Need> = Vec::new();
-        let mut add = |want: &Want, backlog| {
+        let mut add = |want: &PermitRequest, backlog| {
             let is_alike = |need: &&mut Need| {
                 (need.priority, need.demand.route, need.demand.cost)
                     == (want.priority, want.route, want.cost)
@@ -274,7 +274,7 @@ impl State {
         self.seat.errand(now, needs, load, self.is_closing && waiting + self.in_flight == 0)
     }
 
-    fn demand(&self, want: &Want, backlog: usize) -> Demand<'static> {
+    fn demand(&self, want: &PermitRequest, backlog: usize) -> Demand<'static> {
         Demand {
             route: want.route,
             cost: want.cost,
@@ -289,15 +289,15 @@ impl State {
     fn decide(
         &mut self,
         now: Duration,
-        want: &Want,
+        want: &PermitRequest,
         backlog: usize,
         yields_to: &[Claim],
-    ) -> Result<Result<Ticket, Denial>, Wait> {
+    ) -> Result<Result<Ticket, AcquireError>, Wait> {
         if self.is_stopped {
-            return Ok(Err(Denial::Stopped));
+            return Ok(Err(AcquireError::Stopped));
         }
         if let Some((_, error)) = self.shut.as_ref().filter(|(until, _)| now < *until) {
-            return Ok(Err(Denial::Store(Box::new(error.clone()))));
+            return Ok(Err(AcquireError::Store(Box::new(error.clone()))));
         }
         let demand = Demand { yields_to, ..self.demand(want, backlog) };
         match self.seat.request(now, &demand, want.priority) {
@@ -305,14 +305,16 @@ impl State {
                 (self.in_flight, self.last_granted) = (self.in_flight + 1, now);
                 Ok(Ok(ticket))
             }
-            Decision::Never(Impossible { cost, limit }) => Ok(Err(Denial::Never { cost, limit })),
+            Decision::Never(Impossible { cost, limit }) => {
+                Ok(Err(AcquireError::Never { cost, limit }))
+            }
             Decision::Wait(wait) if wait.reason == Reason::Outage && wait.certain => {
                 let (down, left) =
                     (self.seat.outage(now).unwrap_or_default(), time_left(now, &wait));
                 match () {
-                    () if self.seat.is_unreachable() => Ok(Err(Denial::Unreachable)),
+                    () if self.seat.is_unreachable() => Ok(Err(AcquireError::Unreachable)),
                     () if left <= self.max_wait && down + left > self.max_wait => {
-                        Ok(Err(Denial::Down(down)))
+                        Ok(Err(AcquireError::Down(down)))
                     }
                     () => Err(wait),
                 }
@@ -330,8 +332,8 @@ impl State {
             .filter_map(|it| Some((it.want.place, too_long(now, &wait, &it.want, self.max_wait)?)))
             .collect();
         lane.checked = if reach > 1 { until } else { lane.checked };
-        for (place, denial) in hopeless {
-            self.answer(lane, place, Err(denial));
+        for (place, cause) in hopeless {
+            self.answer(lane, place, Err(cause));
         }
         let Some((place, waiter)) =
             first.and_then(|place| Some((place, lane.waiters.get(&place)?)))
@@ -351,7 +353,7 @@ impl State {
         true
     }
 
-    fn answer(&mut self, lane: &mut Lane, place: u64, answer: Result<Ticket, Denial>) {
+    fn answer(&mut self, lane: &mut Lane, place: u64, answer: Result<Ticket, AcquireError>) {
         self.answers.insert(place, answer);
         lane.waiters.remove(&place).inspect(|waiter| waiter.signal.notify_one());
     }
@@ -381,7 +383,7 @@ impl Lane {
 }
 
 /// The waiter with the least goes next.
-fn turn(want: &Want, passed_over: i32) -> (i8, u64) {
+fn turn(want: &PermitRequest, passed_over: i32) -> (i8, u64) {
     let rank = want.priority as i8;
     (if passed_over >= LOWER_TURN { -rank } else { rank }, want.place)
 }
@@ -390,9 +392,14 @@ fn time_left(now: Duration, wait: &Wait) -> Duration {
     wait.until.unwrap_or_default().saturating_sub(now)
 }
 
-fn too_long(now: Duration, wait: &Wait, want: &Want, max_wait: Duration) -> Option<Denial> {
+fn too_long(
+    now: Duration,
+    wait: &Wait,
+    want: &PermitRequest,
+    max_wait: Duration,
+) -> Option<AcquireError> {
     let until = wait.until.filter(|_| wait.certain)?;
     let left = time_left(now, wait);
     let is_late = want.deadline.is_some_and(|deadline| until >= deadline);
-    (is_late || left > max_wait).then_some(Denial::TooLong(wait.reason, left))
+    (is_late || left > max_wait).then_some(AcquireError::TooLong(wait.reason, left))
 }

@@ -18,7 +18,7 @@ use directory::Directory;
 /// A store that takes longer over one step has failed.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// So has one on which a change loses this many races in a row.
-const MOST_LOSSES: u32 = 200;
+const MAX_LOSSES: u32 = 200;
 
 /// A place in which processes keep the quotas that they share.
 ///
@@ -45,6 +45,8 @@ struct Inner {
 }
 
 enum Backend {
+    /// Nothing is shared. A pacer that is given this has no store.
+    None,
     Directory(Arc<Directory>),
     #[cfg(feature = "redis")]
     Redis(Box<redis::Redis>),
@@ -90,9 +92,19 @@ impl Store {
         chosen.map(PathBuf::from).or_else(usual)
     }
 
+    /// The store that `PACELINE_STORE` names, if it names one.
+    pub fn name_in_env() -> Option<String> {
+        std::env::var("PACELINE_STORE").ok().filter(|text| !text.is_empty())
+    }
+
+    /// Whether this is the store `none`, which shares nothing.
+    pub fn is_none(&self) -> bool {
+        matches!(self.0.backend, Backend::None)
+    }
+
     /// The store that `PACELINE_STORE` names, or else the [state directory](Self::state_dir).
     pub fn from_env() -> Result<Self, StoreError> {
-        match std::env::var("PACELINE_STORE").ok().filter(|text| !text.is_empty()) {
+        match Self::name_in_env() {
             Some(text) => text.parse(),
             None => Self::directory(Self::state_dir().ok_or_else(|| {
                 StoreError::lasting("there is no home directory; set PACELINE_STATE_DIR")
@@ -116,6 +128,7 @@ impl Store {
     /// Each quota in the store, by name, with its id.
     pub async fn quotas(&self) -> Result<Vec<(String, Overview)>, StoreError> {
         let ids = match &self.0.backend {
+            Backend::None => Ok(Vec::new()),
             Backend::Directory(directory) => {
                 let directory = directory.clone();
                 blocking(move || Ok(directory.ids()?)).await
@@ -152,7 +165,7 @@ impl Store {
         if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(StoreError::lasting("that is not a quota's id"));
         }
-        for losses in 0..MOST_LOSSES {
+        for losses in 0..MAX_LOSSES {
             let started = tokio::time::Instant::now();
             let attempt = within_patience(self.attempt(id, change)).await;
             if let Some(output) = attempt.map_err(|error| self.named(error))? {
@@ -180,6 +193,7 @@ impl Store {
             Ok((output, write))
         };
         match &self.0.backend {
+            Backend::None => Err(StoreError::lasting("it keeps no quotas")),
             Backend::Directory(directory) => {
                 // Only the files are handled on another thread: on a busy machine, deciding there
                 // took a core from the network for long enough to cost a tenth of the throughput.
@@ -216,9 +230,10 @@ impl Store {
 impl FromStr for Store {
     type Err = StoreError;
 
-    /// A `redis://` URL or one of its kin, or else the path of a directory.
+    /// A `redis://` URL or one of its kin, `none`, or else the path of a directory.
     fn from_str(text: &str) -> Result<Self, StoreError> {
         match text.split_once("://") {
+            None if text.eq_ignore_ascii_case("none") => Ok(Self::of(Backend::None)),
             // A server's address with the scheme left out must not become a directory.
             None if text
                 .rsplit_once(':')
@@ -248,6 +263,7 @@ impl FromStr for Store {
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0.backend {
+            Backend::None => f.write_str("none"),
             Backend::Directory(directory) => directory.fmt(f),
             #[cfg(feature = "redis")]
             Backend::Redis(redis) => redis.fmt(f),

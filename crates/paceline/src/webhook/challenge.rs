@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::Mac;
 use paceline_core::json::RawJson;
-use paceline_core::{Challenge, Encoding};
 use sha2::{Digest, Sha256};
 
+use super::scheme::{Challenge, Encoding};
 use super::{Rejection, Verifier, identity};
 
 /// The body to answer a challenge with, under status 200.

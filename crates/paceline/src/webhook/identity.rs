@@ -1,13 +1,14 @@
 //! Says which event a delivery is.
 
-use paceline_core::Scheme;
 use paceline_core::json::RawJson;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::scheme::Scheme;
+
 /// An id or a type that is longer, or that a header cannot hold, is not used.
-const LONGEST_NAME: usize = 200;
+const MAX_NAME: usize = 200;
 
 /// A digest of what identifies an event.
 pub type Key = [u8; 16];
@@ -95,7 +96,7 @@ pub(super) fn at(json: &RawValue, path: &str) -> Option<Value> {
 fn name(value: &Value) -> Option<String> {
     let text = value.as_str().map(String::from).or_else(|| Some(value.as_number()?.to_string()))?;
     let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic());
-    (is_plain && (1..=LONGEST_NAME).contains(&text.len())).then_some(text)
+    (is_plain && (1..=MAX_NAME).contains(&text.len())).then_some(text)
 }
 
 fn digest(bytes: &[u8]) -> Key {

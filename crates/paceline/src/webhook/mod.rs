@@ -2,6 +2,7 @@
 
 mod challenge;
 mod identity;
+mod scheme;
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -10,16 +11,16 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;
-use paceline_core::{Encoding, Scheme};
 use serde_json::Value;
 use sha2::Sha256;
 
 use crate::{Error, Profile};
 pub use challenge::ChallengeAnswer;
 pub use identity::{Event, Key};
+pub use scheme::{Challenge, Encoding, Scheme};
 
 /// No vendor signs with more secrets at once than this.
-const MOST_SIGNATURES: usize = 16;
+const MAX_SIGNATURES: usize = 16;
 
 /// Verifies webhooks under one vendor's scheme.
 ///
@@ -71,7 +72,7 @@ impl Verifier {
         profile: &Profile,
         secrets: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Self, Error> {
-        let scheme = scheme_of(profile)?.clone();
+        let scheme = scheme_of(profile)?;
         let key = |secret: &str| {
             let bytes = match &scheme.base64_secret_prefix {
                 Some(prefix) => {
@@ -112,7 +113,7 @@ impl Verifier {
             .collect();
         let with = |prefix| items.iter().filter_map(move |item| item.trim().strip_prefix(prefix));
         let signatures: Vec<_> = with(&scheme.signature_prefix)
-            .take(MOST_SIGNATURES)
+            .take(MAX_SIGNATURES)
             .filter_map(|it| decode(it, scheme.encoding))
             .collect();
         if signatures.is_empty() {
@@ -169,14 +170,18 @@ impl Verifier {
 }
 
 /// The webhook scheme in a profile.
-pub fn scheme_of(profile: &Profile) -> Result<&Scheme, Error> {
-    profile.webhook().ok_or_else(|| {
-        let with_one = Profile::built_in().iter().filter(|it| it.webhook().is_some());
-        let names: Vec<_> = with_one.map(Profile::name).collect();
-        Error::invalid(format!(
-            "that profile has no webhook scheme; these have: {}",
-            names.join(", ")
-        ))
+pub fn scheme_of(profile: &Profile) -> Result<Scheme, Error> {
+    let Some(scheme) = profile.webhook::<Scheme>() else {
+        let with_one = Profile::built_in().iter().filter(|it| it.webhook::<Scheme>().is_some());
+        let names = with_one.map(Profile::name).collect::<Vec<_>>().join(", ");
+        return Err(Error::invalid(format!(
+            "that profile has no webhook scheme; these have: {names}"
+        )));
+    };
+    let checked =
+        scheme.and_then(|scheme| scheme.flaw().map_or(Ok(scheme), |flaw| Err(flaw.into())));
+    checked.map_err(|flaw| {
+        Error::invalid(format!("the profile's [webhook] table is not valid: {flaw}"))
     })
 }
 

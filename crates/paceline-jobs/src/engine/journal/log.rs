@@ -1,14 +1,13 @@
 //! The two copies of a journal's log: one in a database in the state directory, with any saved
 //! answers, and one in a [`Sidecar`] beside the input. Either is enough, and the later one counts.
 
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use paceline_storage::sqlite::Schema;
 
 use super::event::{Event, Head, events_in};
-use super::sidecar::{self, Sidecar};
+use super::sidecar::{self, Appender, Sidecar};
 use crate::database::{Database, Facts, Lock, is_damage};
 use crate::digest::{Digest, digest};
 use crate::engine::ledger::Ledger;
@@ -37,7 +36,7 @@ pub(crate) struct Place {
 pub(crate) struct Log {
     place: Place,
     database: Database,
-    sidecar: Option<File>,
+    sidecar: Option<Appender>,
     head: Head,
     /// The last line that the ledger has had.
     applied: i64,
@@ -145,11 +144,13 @@ impl Log {
         if self.database.is_damaged {
             self.database = self.database.renew(&SCHEMA)?;
         }
+        // The lock keeps other processes out already, and this saves SQLite two locks a commit.
+        self.database.connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
         if self.is_stale || ledger.is_mostly_history()? {
             self.rewrite(ledger)?;
         }
         if let Some(path) = &self.place.sidecar {
-            self.sidecar = Some(File::options().append(true).open(path).map_err(in_file(path))?);
+            self.sidecar = Some(Appender::open(path).map_err(in_file(path))?);
         }
         Ok(self)
     }
@@ -193,15 +194,25 @@ impl Log {
             transaction.prepare_cached("INSERT INTO answers VALUES (?)")?.execute([answer])?;
         }
         transaction.prepare_cached("INSERT INTO log VALUES (?)")?.execute([&line])?;
-        transaction.set_fact("head", &head.mark())?;
         transaction.commit()?;
         self.head = head;
-        if let Some((file, path)) = self.sidecar.as_mut().zip(self.place.sidecar.as_deref()) {
-            file.write_all(line.as_bytes())
-                .and_then(|()| file.sync_data())
-                .map_err(in_file(path))?;
+        self.on_sidecar(|sidecar| sidecar.append(&line))
+    }
+
+    /// Ends a run's writing.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        self.database.connection.set_fact("head", &self.head.mark())?;
+        self.on_sidecar(Appender::settle)
+    }
+
+    fn on_sidecar(
+        &mut self,
+        write: impl FnOnce(&mut Appender) -> std::io::Result<()>,
+    ) -> Result<()> {
+        match self.sidecar.as_mut().zip(self.place.sidecar.as_deref()) {
+            Some((sidecar, path)) => write(sidecar).map_err(in_file(path)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Removes both copies, so that the next run starts anew.
@@ -223,18 +234,22 @@ impl CopyState {
     }
 }
 
-/// Checks each line of the log in the database, and that none is missing from its end.
+/// Checks each line of the log in the database, and that it reaches where the last run ended.
 fn check(database: &Database, start: Head) -> Result<CopyState> {
     let read = || -> rusqlite::Result<CopyState> {
         let mut query = database.connection.prepare("SELECT line FROM log ORDER BY rowid")?;
-        let mut head = Some(start);
+        let mark = database.connection.fact("head")?;
+        let (mut head, mut is_reached) = (start, false);
         for line in query.query_map([], |row| row.get::<_, String>(0))? {
-            let line = line?;
-            head = head.and_then(|head| head.after(&line));
+            let Some(next) = head.after(&line?) else {
+                return Ok(CopyState::Damaged);
+            };
+            head = next;
+            is_reached |= Some(head.mark()) == mark;
         }
-        Ok(match (head, database.connection.fact("head")?) {
-            (Some(head), None) if head == start => CopyState::Absent,
-            (Some(head), Some(mark)) if head.mark() == mark => CopyState::Whole(head),
+        Ok(match mark {
+            None if head == start => CopyState::Absent,
+            _ if is_reached => CopyState::Whole(head),
             _ => CopyState::Damaged,
         })
     };

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
@@ -12,6 +13,11 @@ use crate::error::{Result, in_file};
 
 pub(crate) const EXTENSION: &str = "paceline";
 const FORMAT: u32 = 2;
+/// Starts a stretch of lines that were not synced one by one. The id of the system's boot follows.
+const UNSYNCED: &str = "# unsynced ";
+const SYNCED: &str = "# synced\n";
+/// Once this many lines come within a second, syncing each would slow the job down.
+const MAX_SYNCS: u32 = 100;
 
 pub(crate) struct Sidecar {
     /// The name of the database that it was written from. A damaged file may have none.
@@ -41,15 +47,28 @@ impl Sidecar {
         Ok(Some(Self { database, reader }))
     }
 
-    /// The lines after the first, each with its line end.
+    /// The lines after the first, each with its line end. The last is an error if some may be
+    /// missing, because they were not synced and the system has been restarted since.
     pub(crate) fn lines(mut self) -> impl Iterator<Item = io::Result<String>> {
-        std::iter::from_fn(move || {
+        let mut is_in_doubt = false;
+        let mut next = move || loop {
             let mut line = Vec::new();
-            let read = self.reader.read_until(b'\n', &mut line);
+            if self.reader.read_until(b'\n', &mut line)? == 0 {
+                return if std::mem::take(&mut is_in_doubt) {
+                    Err(io::ErrorKind::UnexpectedEof.into())
+                } else {
+                    Ok(None)
+                };
+            }
             // Git or an editor may have changed the line ends.
             let text = String::from_utf8_lossy(&line).replace("\r\n", "\n");
-            read.map(|length| (length > 0).then_some(text)).transpose()
-        })
+            match text.strip_prefix(UNSYNCED) {
+                Some(boot) => is_in_doubt = boot_id().is_none_or(|now| now != boot),
+                None if text == SYNCED => is_in_doubt = false,
+                None => return Ok(Some(text)),
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
     }
 
     /// A new file with its first line, to be put in place once it is whole.
@@ -57,5 +76,65 @@ impl Sidecar {
         let mut draft = crate::files::draft_beside(path)?;
         writeln!(draft, "paceline {FORMAT} {database}").map_err(in_file(path))?;
         Ok(draft)
+    }
+}
+
+/// Adds lines to a sidecar. Each is synced, until they come too fast for that.
+pub(super) struct Appender {
+    file: File,
+    /// When the current second began, and the lines since. There is none once syncing has stopped.
+    pace: Option<(Instant, u32)>,
+}
+
+impl Appender {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { file: File::options().append(true).open(path)?, pace: Some((Instant::now(), 0)) })
+    }
+
+    pub(super) fn append(&mut self, line: &str) -> io::Result<()> {
+        self.file.write_all(line.as_bytes())?;
+        let Some((since, count)) = self.pace else {
+            return Ok(());
+        };
+        let is_same_second = since.elapsed() < Duration::from_secs(1);
+        self.pace = Some(if is_same_second { (since, count + 1) } else { (Instant::now(), 0) });
+        if let Some(boot) = (count == MAX_SYNCS).then(boot_id).flatten() {
+            self.file.write_all(format!("{UNSYNCED}{boot}").as_bytes())?;
+            self.pace = None;
+        }
+        self.file.sync_data()
+    }
+
+    /// Syncs whatever has not been, and says so in the file.
+    pub(super) fn settle(&mut self) -> io::Result<()> {
+        self.pace = Some((Instant::now(), 0));
+        self.file.sync_data()?;
+        self.append(SYNCED)
+    }
+}
+
+/// Only Linux has one. It ends in a line break.
+fn boot_id() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_were_not_synced_count_only_until_the_system_restarts() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, boot) = (folder.path().join("a"), boot_id().unwrap());
+        for (rest, is_whole) in [
+            (format!("{UNSYNCED}{boot}line\n"), true),
+            (format!("{UNSYNCED}another\nline\n"), false),
+            (format!("{UNSYNCED}another\nline\n{SYNCED}"), true),
+        ] {
+            std::fs::write(&path, format!("paceline {FORMAT} name\n{rest}")).unwrap();
+            let lines: io::Result<Vec<_>> =
+                Sidecar::open(&path).unwrap().unwrap().lines().collect();
+            assert_eq!(lines.ok(), is_whole.then(|| vec!["line\n".to_owned()]), "{rest}");
+        }
     }
 }

@@ -52,7 +52,7 @@ impl Writer {
                     Err(_) => control.stop(),
                 }
             }
-            result.map(|()| log)
+            result.and(log.settle()).map(|()| log)
         };
         (writer, tokio::task::spawn_blocking(write_all))
     }

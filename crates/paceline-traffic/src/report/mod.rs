@@ -1,4 +1,4 @@
-//! Reads [Paceline's record of traffic](paceline::traffic), judges a stretch of it, names the
+//! Reads the record, judges a time range of it, names the
 //! causes of any 429s, and draws it all as one page. It sends nothing.
 
 mod chart;
@@ -19,10 +19,10 @@ pub use figures::{EndpointFigures, LimitFigures, QuotaFigures};
 pub use record::Record;
 pub use verdict::{Check, Outcome, Verdict};
 
-/// Everything that is said about one stretch of time.
+/// Everything that is said about one time range.
 #[derive(Debug, Serialize)]
 pub struct Report {
-    /// The stretch's start, in RFC 3339. There is none if nothing was recorded.
+    /// The time range's start, in RFC 3339. There is none if nothing was recorded.
     pub from: Option<String>,
     /// Its end.
     pub to: Option<String>,
@@ -42,18 +42,18 @@ pub struct Report {
     last_at: Option<u64>,
 }
 
-/// The stretch to judge.
+/// The time range to judge.
 #[derive(Clone, Copy, Debug)]
-pub struct Stretch {
+pub struct TimeRange {
     /// Its length, in whole seconds.
     pub length: Duration,
     /// Its first second, in Unix time. Without one it ends at the last recorded request.
     pub start: Option<u64>,
-    /// With fewer requests, a stretch with no breach is inconclusive.
+    /// With fewer requests, a time range with no breach is inconclusive.
     pub least_requests: u64,
 }
 
-impl Default for Stretch {
+impl Default for TimeRange {
     /// The ten minutes that the NovaVMS guide asks for.
     fn default() -> Self {
         Self { length: Duration::from_secs(600), start: None, least_requests: 10 }
@@ -61,14 +61,14 @@ impl Default for Stretch {
 }
 
 impl Report {
-    /// Judges a stretch of the record.
-    pub fn of(record: &Record, stretch: Stretch) -> Self {
-        let length = stretch.length.as_secs().max(1);
+    /// Judges a time range of the record.
+    pub fn of(record: &Record, range: TimeRange) -> Self {
+        let length = range.length.as_secs().max(1);
         let end =
-            stretch.start.map(|start| start + length).or(record.last_second().map(|last| last + 1));
+            range.start.map(|start| start + length).or(record.last_second().map(|last| last + 1));
         let span = end.map_or(0..0, |end| end.saturating_sub(length)..end);
         let entries = record.within(&span);
-        let is_covered = stretch.start.is_some() || record.reaches_back_to(&span);
+        let is_covered = range.start.is_some() || record.reaches_back_to(&span);
         let first_at = entries.iter().map(|entry| entry.second.at).min();
         let last_at = entries.iter().map(|entry| entry.second.at).max();
         let measured = first_at.filter(|_| !is_covered).unwrap_or(span.start)..span.end;
@@ -89,7 +89,7 @@ impl Report {
             to: end.map(words::moment),
             length_s: length,
             last_request: last_at.map(words::moment),
-            verdict: Verdict::of(&quotas, &whole, doubt, stretch.least_requests),
+            verdict: Verdict::of(&quotas, &whole, doubt, range.least_requests),
             diagnosis: quotas.iter().flat_map(diagnosis::of).collect(),
             quotas,
             last_at,

@@ -1,25 +1,6 @@
-//! A small record of traffic, by the second, for `paceline verify` and `paceline report`.
-//!
-//! It holds counts, the limits that were reported, and the shapes of paths. It holds no header,
-//! query, body or id. Each process appends JSON lines to files of its own: first a [`Header`], then
-//! a [`Second`] for each quota that was used in a second.
+//! The lines of a record's files.
 
-mod book;
-mod files;
-mod habits;
-
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, SystemTime};
-
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use book::Book;
-pub(crate) use book::{Ending, Exchange};
-use files::Files;
-pub(crate) use habits::{Habit, Sending};
 
 /// The version of the record's format.
 pub const FORMAT: u32 = 1;
@@ -43,6 +24,7 @@ pub struct Header {
 /// What kind of process made a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Role {
     /// It paced its own requests.
     #[default]
@@ -66,7 +48,7 @@ pub struct Second {
     /// The counts for each endpoint.
     pub endpoints: Vec<Endpoint>,
     /// The limits that were reported or learned.
-    pub limits: Vec<Reading>,
+    pub limits: Vec<LimitSample>,
     /// How long these attempts waited for their permits, added up.
     #[serde(skip_serializing_if = "is_zero")]
     pub waited_ms: u64,
@@ -124,7 +106,7 @@ pub struct Endpoint {
 /// One limit within one second.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reading {
+pub struct LimitSample {
     /// The server's name for it, or empty.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
@@ -149,90 +131,6 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-/// Keeps the record. Give it to [`Builder::record`](crate::Builder::record).
-///
-/// ```
-/// # let directory = tempfile::tempdir()?;
-/// # let state_dir = directory.path();
-/// use paceline::Pacer;
-/// use paceline::traffic::{Recorder, Role};
-///
-/// let pacer = Pacer::builder().record(Recorder::new(state_dir, Role::Client)).build()?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone)]
-pub struct Recorder(Arc<Inner>);
-
-struct Inner {
-    role: Role,
-    book: Mutex<Book>,
-    files: Mutex<Files>,
-}
-
-impl Recorder {
-    /// Records within `state_dir`. The commands read [`Store::state_dir`](crate::Store::state_dir).
-    pub fn new(state_dir: impl Into<PathBuf>, role: Role) -> Self {
-        let header = Header { format: FORMAT, since: unix_seconds(), role, lost: None };
-        let files = Mutex::new(Files::new(Self::directory(state_dir), header));
-        let inner = Arc::new(Inner { role, book: Mutex::default(), files });
-        let weak = Arc::downgrade(&inner);
-        let write = move || {
-            loop {
-                thread::sleep(Duration::from_millis(250));
-                let Some(inner) = weak.upgrade() else { return };
-                inner.flush();
-            }
-        };
-        if let Err(cause) = thread::Builder::new().name("paceline-record".into()).spawn(write) {
-            tracing::warn!("traffic is recorded only at the end: {cause}");
-        }
-        Self(inner)
-    }
-
-    /// Where the record lies within a state directory.
-    pub fn directory(state_dir: impl Into<PathBuf>) -> PathBuf {
-        state_dir.into().join("traffic")
-    }
-
-    /// How the names of this recorder's files begin.
-    pub fn file_prefix(&self) -> String {
-        self.0.files.lock().prefix.clone()
-    }
-
-    /// Writes whatever is not yet written. It blocks.
-    pub fn flush(&self) {
-        self.0.flush();
-    }
-
-    pub(crate) fn is_observer(&self) -> bool {
-        self.0.role == Role::Observer
-    }
-
-    pub(crate) fn book(&self) -> parking_lot::MutexGuard<'_, Book> {
-        self.0.book.lock()
-    }
-}
-
-impl Inner {
-    fn flush(&self) {
-        let mut files = self.files.lock();
-        let pages = self.book.lock().take();
-        files.append(pages.into_iter().map(book::Page::finish));
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        self.flush();
-    }
-}
-
-impl std::fmt::Debug for Recorder {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Recorder").finish_non_exhaustive()
-    }
-}
-
-fn unix_seconds() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+pub(crate) fn unix_seconds() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use paceline::traffic::{FORMAT, Header, OTHERS, Recorder, Role, Second};
+use crate::{FORMAT, Header, OTHERS, Recorder, Role, Second};
 
 /// Several times what a recorder puts in one file.
-const LARGEST_FILE: u64 = 8 << 20;
+const MAX_FILE: u64 = 8 << 20;
 
 /// What some processes have recorded.
 #[derive(Debug, Default)]
@@ -57,7 +57,7 @@ impl Record {
 
     /// Adds one file. Only its last line may be broken, since that may be half written.
     pub fn add(&mut self, file: impl Read) -> io::Result<()> {
-        let mut lines = BufReader::new(file.take(LARGEST_FILE)).split(b'\n').enumerate().peekable();
+        let mut lines = BufReader::new(file.take(MAX_FILE)).split(b'\n').enumerate().peekable();
         let mut header: Option<Header> = None;
         while let Some((index, line)) = lines.next() {
             let line = line?;
@@ -122,7 +122,7 @@ impl Record {
         within
     }
 
-    /// Whether the stretch was recorded from its start. Traffic from long before does not show that.
+    /// Whether the time range was recorded from its start. Traffic from long before does not show that.
     pub(crate) fn reaches_back_to(&self, span: &Range<u64>) -> bool {
         let earliest = span.start.saturating_sub(span.end - span.start);
         self.entries.iter().any(|entry| {

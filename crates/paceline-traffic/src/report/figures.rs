@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use paceline::traffic::{Endpoint, Reading, Role};
+use crate::{Endpoint, LimitSample, Role};
 use serde::Serialize;
 
-use crate::record::Entry;
-use crate::words::{number, seconds};
+use crate::report::record::Entry;
+use crate::report::words::{number, seconds};
 
 /// Shorter waits are the ordinary spacing of requests.
 const NOTABLE_WAIT_MS: u64 = 250;
 const ROUND_WINDOWS: [f64; 10] = [1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 86_400.0];
 
-/// One quota over a stretch.
+/// One quota over a time range.
 #[derive(Debug, Default, Serialize)]
 pub struct QuotaFigures {
     /// A hash of its origin and credential.
@@ -59,7 +59,7 @@ pub struct QuotaFigures {
 /// The counts for one endpoint.
 pub type EndpointFigures = Endpoint;
 
-/// One limit over a stretch.
+/// One limit over a time range.
 #[derive(Debug, Default, Serialize)]
 pub struct LimitFigures {
     /// The server's name for it, or empty.
@@ -159,7 +159,7 @@ impl QuotaFigures {
         total
     }
 
-    fn read(&mut self, at: u64, reading: &Reading) {
+    fn read(&mut self, at: u64, reading: &LimitSample) {
         let (name, unit) = (printable(&reading.name), printable(&reading.unit));
         // An estimate from refusals is one limit, however often it is corrected.
         let is_same = |it: &LimitFigures| match (it.least_remaining, reading.least_remaining) {
@@ -199,7 +199,7 @@ impl QuotaFigures {
 }
 
 impl LimitFigures {
-    /// The pacer's estimate is made for pacing. Over a whole stretch, Reset says more.
+    /// The pacer's estimate is made for pacing. Over a whole time range, Reset says more.
     fn settle_window(&mut self) {
         let Some(longest) = self.resets.iter().map(|it| it.1).max().filter(|_| !self.is_stated)
         else {

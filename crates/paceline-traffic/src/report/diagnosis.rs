@@ -1,10 +1,10 @@
 //! Names the causes of 429s, with the evidence and the fix.
 
-use paceline::traffic::Endpoint;
+use crate::Endpoint;
 use serde::Serialize;
 
-use crate::QuotaFigures;
-use crate::words::{count, number, percent, seconds};
+use crate::report::QuotaFigures;
+use crate::report::words::{count, number, percent, seconds};
 
 /// Fewer hasty retries may be workers that had not yet heard of the refusal.
 const FEWEST_HASTY: u64 = 3;
@@ -17,6 +17,7 @@ const OWN_SHARE: f64 = 0.5;
 /// A cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Cause {
     /// More demand than the tier allows.
     Demand,
@@ -120,7 +121,7 @@ fn polling(quota: &QuotaFigures, _: &Endpoint) -> Option<Found> {
             Cause::Polling,
             "Polling a list that seldom changes",
             evidence.join(" "),
-            "Have changes pushed, with paceline webhooks serve. To fetch only what is new, use paceline export --follow.",
+            "Have changes pushed, with paceline webhooks serve. To fetch only what is new, let paceline export follow the list.",
         )
     })
 }
@@ -160,7 +161,7 @@ fn demand(quota: &QuotaFigures, total: &Endpoint) -> Option<Found> {
                 "Pace the requests with paceline proxy, send fewer by batching, or ask the vendor for a higher tier with the figures from paceline report."
             }
             false => {
-                "This traffic was paced. If the API reports no limit, state it with --limit; if others use the key, leave them a --reserve. For more speed, ask the vendor for a higher tier."
+                "This traffic was paced. If the API reports no limit, state it as a ceiling; if others use the key, leave them a reserve. For more speed, ask the vendor for a higher tier."
             }
         },
     ))

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 /// The `[webhook]` table of a profile. The signature is always HMAC-SHA256.
 ///
-/// A field is a [path](crate::json::RawJson) in the JSON body. In a list of fields, `{id}` is the
+/// A field is a [path](crate::RawJson) in the JSON body. In a list of fields, `{id}` is the
 /// id header, and `path=text` holds only where the field has that text.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,7 +41,7 @@ pub struct Scheme {
     /// The field that holds the timestamp, where no header has a signed one.
     pub timestamp_field: Option<String>,
     /// How far the timestamp may be from now.
-    #[serde(default, deserialize_with = "crate::profile::duration")]
+    #[serde(default, deserialize_with = "crate::settings::duration")]
     pub tolerance: Option<Duration>,
     /// The field that holds the event's type.
     pub type_field: Option<String>,
@@ -89,6 +89,7 @@ pub struct Challenge {
 /// How a signature is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Encoding {
     /// In either case.
     Hex,

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 
-use crate::words::{moment, number};
+use crate::report::words::{moment, number};
 
-const MOST_COLUMNS: u64 = 150;
+const MAX_COLUMNS: u64 = 150;
 
 pub(crate) struct Chart<'a> {
     pub(crate) title: &'a str,
@@ -28,7 +28,7 @@ pub(crate) enum Shape {
     Dots,
 }
 
-/// The stretch, cut into columns of whole seconds.
+/// The time range, cut into columns of whole seconds.
 pub(crate) struct Columns {
     span: Range<u64>,
     pub(crate) width: u64,
@@ -36,7 +36,7 @@ pub(crate) struct Columns {
 
 impl Columns {
     pub(crate) fn of(span: &Range<u64>) -> Self {
-        Self { span: span.clone(), width: (span.end - span.start).div_ceil(MOST_COLUMNS).max(1) }
+        Self { span: span.clone(), width: (span.end - span.start).div_ceil(MAX_COLUMNS).max(1) }
     }
 
     pub(crate) fn each(&self, value: impl Fn(Range<u64>) -> Option<f64>) -> Vec<Option<f64>> {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::words::{count, number, percent, seconds, span};
-use crate::{QuotaFigures, Report};
+use crate::report::words::{count, number, percent, seconds, span};
+use crate::report::{QuotaFigures, Report};
 
 /// How many quotas, and how many endpoints of each, are shown.
 pub(crate) const SHOWN: usize = 8;
@@ -43,7 +43,7 @@ impl Report {
     }
 
     fn when(&self) -> Option<String> {
-        let stretch = format!("Judged {} to {}.", self.from.as_ref()?, self.to.as_ref()?);
+        let range = format!("Judged {} to {}.", self.from.as_ref()?, self.to.as_ref()?);
         let last = self.last_at.zip(self.last_request.as_ref()).map(|(at, when)| {
             let ago =
                 (SystemTime::UNIX_EPOCH + Duration::from_secs(at)).elapsed().unwrap_or_default();
@@ -52,7 +52,7 @@ impl Report {
                 span(Duration::from_secs(ago.as_secs()))
             )
         });
-        Some(stretch + &last.unwrap_or_default())
+        Some(range + &last.unwrap_or_default())
     }
 }
 

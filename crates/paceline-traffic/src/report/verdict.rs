@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use crate::QuotaFigures;
-use crate::words::{count, number};
+use crate::report::QuotaFigures;
+use crate::report::words::{count, number};
 
 /// Holding back one permit of a smaller limit would cost over 5% of it.
 const SMALL_LIMIT: f64 = 20.0;
 
-/// What a stretch amounts to.
+/// What a time range amounts to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -46,7 +46,7 @@ pub struct Check {
 }
 
 impl Verdict {
-    /// `whole` is the stretch's length, and `doubt` what the record lacks of it.
+    /// `whole` is the time range's length, and `doubt` what the record lacks of it.
     pub(crate) fn of(
         quotas: &[QuotaFigures],
         whole: &str,
@@ -115,7 +115,7 @@ fn remaining(quotas: &[QuotaFigures], notes: &mut Vec<String>) -> Check {
             false => holds = false,
         }
     }
-    let lowest = |(least, limit): &(f64, &crate::LimitFigures)| {
+    let lowest = |(least, limit): &(f64, &crate::report::LimitFigures)| {
         format!("lowest {} of {}", number(*least), limit.describe())
     };
     let detail = readings.first().map_or("the API did not report it".into(), lowest);

@@ -7,58 +7,58 @@ use paceline_core::shared::{Board, Errand, Haul};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Gate;
+use super::QuotaQueue;
 use super::state::State;
 use crate::store::{Change, Store, StoreError};
 
 /// With a store that is required, requests fail for this long before it is tried again.
 const SHUT: Duration = Duration::from_millis(500);
 
-/// A gate's tie to the store.
+/// A queue's tie to the store.
 pub(super) struct Sharing {
     pub(super) store: Store,
     pub(super) is_required: bool,
-    pub(super) bell: Notify,
+    pub(super) wake: Notify,
     pub(super) gone: Notify,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Courier {
+pub(super) enum SyncTask {
     Absent,
     Busy,
     AsleepUntil(Duration),
 }
 
-struct Trip {
+struct SyncRound {
     errand: Errand,
-    /// Where the gate's clock reads zero.
+    /// Where the queue's clock reads zero.
     started: Instant,
 }
 
 /// Keeps the state true if the task is dropped along with its runtime.
-struct Post {
-    gate: Arc<Gate>,
-    trip: Option<Arc<Trip>>,
+struct SyncChange {
+    queue: Arc<QuotaQueue>,
+    trip: Option<Arc<SyncRound>>,
     has_ended: bool,
 }
 
-impl Gate {
-    /// Starts or wakes the courier, if the seat needs it sooner than it would come.
-    pub(super) fn summon(&self, state: &mut State) {
+impl QuotaQueue {
+    /// Starts or wakes the sync_task, if the seat needs it sooner than it would come.
+    pub(super) fn wake_sync_task(&self, state: &mut State) {
         let Some(sharing) = &self.sharing else { return };
         let due = if state.is_closing { Some(Duration::ZERO) } else { state.seat.next_visit() };
-        match (state.courier, due) {
-            (Courier::AsleepUntil(until), Some(due)) if due < until => {
-                state.courier = Courier::Busy;
-                sharing.bell.notify_one();
+        match (state.sync_task, due) {
+            (SyncTask::AsleepUntil(until), Some(due)) if due < until => {
+                state.sync_task = SyncTask::Busy;
+                sharing.wake.notify_one();
             }
-            (Courier::Absent, Some(_)) => {
-                if let (Ok(runtime), Some(gate)) =
+            (SyncTask::Absent, Some(_)) => {
+                if let (Ok(runtime), Some(queue)) =
                     (tokio::runtime::Handle::try_current(), self.this.upgrade())
                 {
-                    state.courier = Courier::Busy;
+                    state.sync_task = SyncTask::Busy;
                     runtime.spawn(async move {
-                        Post { gate, trip: None, has_ended: false }.serve().await
+                        SyncChange { queue, trip: None, has_ended: false }.serve().await
                     });
                 }
             }
@@ -67,7 +67,7 @@ impl Gate {
     }
 
     fn dismiss(&self, state: &mut State) {
-        (state.courier, state.is_closing) = (Courier::Absent, false);
+        (state.sync_task, state.is_closing) = (SyncTask::Absent, false);
         self.sharing.iter().for_each(|sharing| sharing.gone.notify_waiters());
     }
 
@@ -76,7 +76,7 @@ impl Gate {
         let gone = self.sharing.as_ref().map(|sharing| sharing.gone.notified());
         let is_leaving = self.change(|state, _| {
             state.is_closing =
-                state.courier != Courier::Absent && state.in_flight == 0 && state.is_quiet();
+                state.sync_task != SyncTask::Absent && state.in_flight == 0 && state.is_quiet();
             state.is_closing
         });
         async move {
@@ -87,41 +87,41 @@ impl Gate {
     }
 }
 
-impl Post {
+impl SyncChange {
     async fn serve(mut self) {
-        let gate = self.gate.clone();
-        let Some(sharing) = &gate.sharing else { return };
+        let queue = self.queue.clone();
+        let Some(sharing) = &queue.sharing else { return };
         loop {
             let next = {
-                let mut state = gate.state.lock();
-                let now = gate.now();
+                let mut state = queue.state.lock();
+                let now = queue.now();
                 match state.seat.next_visit() {
                     None => {
                         self.has_ended = true;
-                        return gate.dismiss(&mut state);
+                        return queue.dismiss(&mut state);
                     }
                     Some(due) if due > now && !state.is_closing => {
-                        state.courier = Courier::AsleepUntil(due);
+                        state.sync_task = SyncTask::AsleepUntil(due);
                         Err(due)
                     }
                     Some(_) => {
-                        state.courier = Courier::Busy;
+                        state.sync_task = SyncTask::Busy;
                         let errand = state.errand(now);
                         state.is_closing = false;
-                        Ok(Arc::new(Trip { errand, started: gate.started }))
+                        Ok(Arc::new(SyncRound { errand, started: queue.started }))
                     }
                 }
             };
             match next {
                 Err(due) => {
-                    drop(tokio::time::timeout_at(gate.instant(due), sharing.bell.notified()).await)
+                    drop(tokio::time::timeout_at(queue.instant(due), sharing.wake.notified()).await)
                 }
                 Ok(trip) => {
                     self.trip = Some(trip.clone());
-                    let result = sharing.store.change(&gate.id, &*trip).await;
+                    let result = sharing.store.change(&queue.id, &*trip).await;
                     self.trip = None;
                     sharing.announce(&result);
-                    gate.change(|state, now| match result {
+                    queue.change(|state, now| match result {
                         Ok(haul) => state.seat.on_return(now, &trip.errand, haul),
                         Err(error) => {
                             state.seat.on_failure(now, &trip.errand);
@@ -152,20 +152,20 @@ impl Sharing {
     }
 }
 
-impl Drop for Post {
+impl Drop for SyncChange {
     fn drop(&mut self) {
         if self.has_ended {
             return;
         }
-        let mut state = self.gate.state.lock();
-        self.trip.take().inspect(|trip| state.seat.on_failure(self.gate.now(), &trip.errand));
-        self.gate.dismiss(&mut state);
-        // A waiter on another runtime will start a new courier.
+        let mut state = self.queue.state.lock();
+        self.trip.take().inspect(|trip| state.seat.on_failure(self.queue.now(), &trip.errand));
+        self.queue.dismiss(&mut state);
+        // A waiter on another runtime will start a new sync_task.
         state.wake_firsts();
     }
 }
 
-impl Change for Trip {
+impl Change for SyncRound {
     type Output = Haul;
 
     fn apply(&self, board: Option<Board>, now: Duration) -> Haul {

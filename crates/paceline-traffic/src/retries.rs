@@ -2,18 +2,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Method, StatusCode, header};
-use tokio::time::Instant;
-
-use super::Ending;
-use super::book::is_word;
-use crate::target::Target;
+use paceline_core::Signal;
 
 /// This many requests are remembered, and as many again until they are pushed out.
 const REMEMBERED: usize = 4096;
-const MOST_SETBACKS: usize = 256;
+const MAX_FAILURES: usize = 256;
 /// A request that comes later than this after its wait is a new one.
 const RETRY_WITHIN: Duration = Duration::from_secs(120);
 /// Timers fire a little early, and the client heard the refusal no sooner than we did.
@@ -27,7 +23,7 @@ const CLOCKS: [&str; 9] =
     ["_", "t", "ts", "time", "timestamp", "since", "date_from", "updated_since", "updated_after"];
 
 #[derive(Default)]
-pub(crate) struct Habits {
+pub(crate) struct RetryDetector {
     hasher: RandomState,
     young: HashMap<u64, History>,
     old: HashMap<u64, History>,
@@ -36,13 +32,13 @@ pub(crate) struct Habits {
 /// What has happened to one request, which several callers may be making.
 #[derive(Default)]
 struct History {
-    setbacks: VecDeque<Setback>,
+    failures: VecDeque<FailedAttempt>,
     /// Callers whose last attempt worked, so that their next one is no retry.
     satisfied: usize,
     answer: Option<u64>,
 }
 
-struct Setback {
+struct FailedAttempt {
     due: Instant,
     is_refusal: bool,
     is_hinted: bool,
@@ -52,14 +48,42 @@ struct Setback {
 
 /// What an attempt shows about its sender.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Habit {
-    pub(super) follows_refusal: bool,
-    pub(super) follows_failure: bool,
-    pub(super) is_too_early: bool,
-    pub(super) lacks_backoff: bool,
-    pub(super) is_unkeyed: bool,
+pub(crate) struct Conduct {
+    pub(crate) follows_refusal: bool,
+    pub(crate) follows_failure: bool,
+    pub(crate) is_too_early: bool,
+    pub(crate) lacks_backoff: bool,
+    pub(crate) is_unkeyed: bool,
     /// For a poll.
     pub(crate) is_unchanged: Option<bool>,
+}
+
+/// What makes two requests the same, apart from their bodies.
+#[derive(Clone, Copy, Hash)]
+pub(crate) struct RequestKey<'a> {
+    pub(crate) quota: &'a str,
+    pub(crate) method: &'a Method,
+    pub(crate) path: &'a str,
+    pub(crate) query: &'a str,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Ending<'a> {
+    Answered(&'a Signal),
+    Silence,
+}
+
+impl Ending<'_> {
+    pub(crate) fn is_refusal(self) -> bool {
+        matches!(self, Self::Answered(signal) if signal.throttled() || signal.status == 429)
+    }
+
+    pub(crate) fn is_failure(self) -> bool {
+        match self {
+            Self::Answered(signal) => signal.status.is_server_error() && !signal.throttled(),
+            Self::Silence => true,
+        }
+    }
 }
 
 /// An observed request on its way.
@@ -67,10 +91,10 @@ pub(crate) struct Sending {
     request: u64,
     streak: u32,
     key: Option<u64>,
-    pub(crate) habit: Habit,
+    pub(crate) conduct: Conduct,
 }
 
-impl Habit {
+impl Conduct {
     /// For Paceline's own attempt, after one that was or was not refused.
     pub(crate) fn of_own(was_refused: Option<bool>) -> Self {
         Self {
@@ -81,41 +105,41 @@ impl Habit {
     }
 }
 
-impl Habits {
+impl RetryDetector {
     pub(crate) fn on_send(
         &mut self,
-        (quota, method, target): (&str, &Method, &Target),
+        request: RequestKey,
         body: impl Hash,
         key: Option<&[u8]>,
     ) -> Sending {
-        let request = self.hasher.hash_one((quota, method, target.path, target.query, body));
+        let (method, request) = (request.method, self.hasher.hash_one((request, body)));
         let (key, now) = (key.map(|key| self.hasher.hash_one(key)), Instant::now());
-        let History { setbacks, satisfied, .. } = self.history(request);
-        setbacks.retain(|setback| now < setback.due + RETRY_WITHIN);
-        let due = setbacks.iter().position(|setback| setback.due <= now + SLACK);
-        let same_key = setbacks.iter().position(|setback| key.is_some() && setback.key == key);
+        let History { failures, satisfied, .. } = self.history(request);
+        failures.retain(|failure| now < failure.due + RETRY_WITHIN);
+        let due = failures.iter().position(|failure| failure.due <= now + SLACK);
+        let same_key = failures.iter().position(|failure| key.is_some() && failure.key == key);
         let follows =
-            same_key.or(due).or((*satisfied == 0).then_some(0)).and_then(|at| setbacks.remove(at));
-        let Some(setback) = follows else {
+            same_key.or(due).or((*satisfied == 0).then_some(0)).and_then(|at| failures.remove(at));
+        let Some(failure) = follows else {
             *satisfied = satisfied.saturating_sub(1);
-            return Sending { request, streak: 0, key, habit: Habit::default() };
+            return Sending { request, streak: 0, key, conduct: Conduct::default() };
         };
-        let is_hasty = now + SLACK < setback.due;
-        let habit = Habit {
-            follows_refusal: setback.is_refusal,
-            follows_failure: !setback.is_refusal,
-            is_too_early: is_hasty && setback.is_hinted,
-            lacks_backoff: is_hasty && !setback.is_hinted,
-            is_unkeyed: !method.is_idempotent() && (key.is_none() || key != setback.key),
+        let is_hasty = now + SLACK < failure.due;
+        let conduct = Conduct {
+            follows_refusal: failure.is_refusal,
+            follows_failure: !failure.is_refusal,
+            is_too_early: is_hasty && failure.is_hinted,
+            lacks_backoff: is_hasty && !failure.is_hinted,
+            is_unkeyed: !method.is_idempotent() && (key.is_none() || key != failure.key),
             is_unchanged: None,
         };
-        Sending { request, streak: setback.streak, key, habit }
+        Sending { request, streak: failure.streak, key, conduct }
     }
 
     pub(crate) fn on_end(&mut self, sending: &Sending, ending: Ending) {
         let history = self.history(sending.request);
         if !ending.is_refusal() && !ending.is_failure() {
-            history.satisfied = (history.satisfied + 1).min(MOST_SETBACKS);
+            history.satisfied = (history.satisfied + 1).min(MAX_FAILURES);
             return;
         }
         let hint = match ending {
@@ -126,10 +150,10 @@ impl Habits {
             .streak
             .checked_sub(1)
             .map(|doublings| SLACK + LEAST_BACKOFF * (1 << doublings.min(5)));
-        if history.setbacks.len() >= MOST_SETBACKS {
-            history.setbacks.pop_front();
+        if history.failures.len() >= MAX_FAILURES {
+            history.failures.pop_front();
         }
-        history.setbacks.push_back(Setback {
+        history.failures.push_back(FailedAttempt {
             due: Instant::now() + hint.or(backoff).unwrap_or_default(),
             is_refusal: ending.is_refusal(),
             is_hinted: hint.is_some(),
@@ -141,13 +165,13 @@ impl Habits {
     /// For a successful GET that has been made before: whether the answer is the same.
     pub(crate) fn compare(
         &mut self,
-        (quota, target): (&str, &Target),
+        target: RequestKey,
         (status, headers, body): (StatusCode, &HeaderMap, &[u8]),
     ) -> Option<bool> {
         // Waiting for one job to finish is not polling a list.
         target.path.rsplit('/').find(|segment| !segment.is_empty()).filter(|last| is_word(last))?;
         let mut hasher = self.hasher.build_hasher();
-        (quota, target.path).hash(&mut hasher);
+        (target.quota, target.path).hash(&mut hasher);
         let is_clock =
             |pair: &&str| pair.split('=').next().is_some_and(|name| CLOCKS.contains(&name));
         target
@@ -179,4 +203,14 @@ impl Habits {
         }
         self.young.entry(request).or_insert_with(|| self.old.remove(&request).unwrap_or_default())
     }
+}
+
+pub(crate) fn is_word(segment: &str) -> bool {
+    let is_version = segment.strip_prefix('v').is_some_and(|rest| {
+        rest.len() <= 4 && rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+    });
+    let is_plain = |byte: u8| byte.is_ascii_alphabetic() || b"-_.".contains(&byte);
+    // Random letters have many capitals, and names have few.
+    let capitals = segment.bytes().filter(u8::is_ascii_uppercase).count();
+    is_version || segment.len() <= 24 && capitals <= 3 && segment.bytes().all(is_plain)
 }

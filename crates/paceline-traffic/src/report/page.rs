@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::chart::{Chart, Columns, Shape};
-use crate::text::SHOWN;
-use crate::words::{number, percent, seconds};
-use crate::{QuotaFigures, Report};
+use crate::report::chart::{Chart, Columns, Shape};
+use crate::report::text::SHOWN;
+use crate::report::words::{number, percent, seconds};
+use crate::report::{QuotaFigures, Report};
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";

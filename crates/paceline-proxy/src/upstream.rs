@@ -1,0 +1,41 @@
+//! What a proxy stands in front of.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName};
+use paceline::Pacer;
+use url::Url;
+
+/// An API to stand in front of.
+#[non_exhaustive]
+pub struct Upstream {
+    /// Its name in metrics.
+    pub name: String,
+    /// Its base URL. A request's path is added to this one's.
+    pub url: Url,
+    /// Its quotas, and any credentials that the proxy supplies.
+    pub pacer: Pacer,
+    /// The headers in which the pacer supplies credentials. A caller's own are dropped.
+    pub supplied: Vec<HeaderName>,
+    /// Headers to set on every request.
+    pub headers: HeaderMap,
+    /// What callers must show to use the proxy.
+    pub token: Option<String>,
+    /// The longest that a request is held, unless it says otherwise.
+    pub max_wait: Duration,
+}
+
+impl Upstream {
+    /// An upstream that is named after its host, and adds nothing to a request.
+    pub fn new(url: Url, pacer: Pacer) -> Self {
+        Self {
+            name: url[url::Position::BeforeHost..url::Position::AfterPort].into(),
+            supplied: pacer.credentials_for(url.as_str()).keys().cloned().collect(),
+            headers: HeaderMap::new(),
+            token: None,
+            max_wait: paceline::Preset::Interactive.max_wait(),
+            url,
+            pacer,
+        }
+    }
+}

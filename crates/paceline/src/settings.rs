@@ -1,0 +1,123 @@
+//! The settings that the builder, the command line and the proxy's file have in common.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::{Limit, Priority, Profile, Reserve};
+
+const MAX_PROFILE_BYTES: u64 = 1 << 20;
+
+/// How to pace. It can be read from a file with serde, or with the `clap` feature from flags.
+///
+/// ```
+/// let settings = serde_json::from_str(r#"{"limits": ["600/min"], "max_wait": "5m"}"#)?;
+/// let pacer = paceline::Pacer::builder().settings(settings).build()?;
+/// assert_eq!(pacer.max_wait().as_secs(), 300);
+/// # Ok::<(), paceline::BoxError>(())
+/// ```
+#[derive(Clone, Default, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The most requests that this process has in flight on one quota (by default 32 for a job, 1024 in a proxy, 64 in the library)
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub concurrency: Option<NonZeroUsize>,
+    /// The longest silence within one attempt (by default 60s for a read; 10m for a write, or in a proxy)
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = parse_timeout))]
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Option<Duration>,
+    /// A built-in profile's name, or a TOML file (by default chosen by host)
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME|FILE", value_parser = Settings::load_profile))]
+    #[serde(deserialize_with = "profile")]
+    pub profile: Option<Profile>,
+    /// A ceiling such as 600/min or 20/5s; may be repeated
+    #[cfg_attr(feature = "clap", arg(long = "limit", value_name = "COUNT/SPAN"))]
+    pub limits: Vec<Limit>,
+    /// Leave this much of each reported quota for others, such as 50 or 30%
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N|N%"))]
+    #[serde(deserialize_with = "from_text")]
+    pub reserve: Option<Reserve>,
+    /// Pause or refuse rather than sit through a longer wait (by default 65m for a job, and otherwise 90s)
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = parse_duration))]
+    #[serde(deserialize_with = "duration")]
+    pub max_wait: Option<Duration>,
+    /// The API honours Idempotency-Key, so send a write again if its answer is lost
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub idempotent: bool,
+    /// Put all requests on one named quota, instead of one for each origin and credential
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
+    pub quota: Option<String>,
+    /// Who goes first when processes share a quota: high, normal (the default) or low
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(deserialize_with = "from_text")]
+    pub priority: Option<Priority>,
+    /// The most requests in flight on one quota, over all processes
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub slots: Option<NonZeroUsize>,
+    /// Where quotas are shared: a redis:// URL or a directory (for the commands, by default PACELINE_STORE or else the state directory)
+    #[cfg_attr(feature = "clap", arg(long, value_name = "URL|DIR|none"))]
+    pub store: Option<String>,
+    /// Stop when the store fails, instead of going on at this process's share
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub require_store: bool,
+}
+
+impl Settings {
+    /// The built-in profile of this name, or else the one in this file.
+    pub fn load_profile(name: &str) -> Result<Profile, String> {
+        if let Some(built_in) = Profile::named(name) {
+            return Ok(built_in);
+        }
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(name)
+            .and_then(|it| it.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes));
+        let length = read.map_err(|cause| {
+            let names: Vec<_> = Profile::built_in().iter().map(Profile::name).collect();
+            format!("not a file that can be read ({cause}), nor one of {}", names.join(", "))
+        })?;
+        match encoding_rs::UTF_8.decode(&bytes) {
+            _ if length as u64 > MAX_PROFILE_BYTES => Err("the file is over 1 MiB".into()),
+            (text, _, false) => text.parse().map_err(|error| format!("{error}")),
+            _ => Err("the file is not UTF-8 text".into()),
+        }
+    }
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    paceline_core::parse_duration(text).ok_or("write a duration such as 500ms, 30s, 5m or 1h")
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero")
+}
+
+/// A file writes each value as its flag would.
+fn parsed<'de, D: Deserializer<'de>, T, E: Display>(
+    source: D,
+    parse: fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, D::Error> {
+    parse(&String::deserialize(source)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+fn from_text<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: Display>>(
+    source: D,
+) -> Result<Option<T>, D::Error> {
+    parsed(source, T::from_str)
+}
+
+pub(crate) fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
+    parsed(source, parse_duration)
+}
+
+fn timeout<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
+    parsed(source, parse_timeout)
+}
+
+fn profile<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Profile>, D::Error> {
+    parsed(source, Settings::load_profile)
+}
