@@ -162,7 +162,9 @@ fn conclude(summary: &Summary, invocation: &Invocation) -> Exit {
         ));
     }
     if summary.unknown > 0 {
-        say("Check the unknown lines at the API before sending them again.");
+        say(
+            "Check the unknown lines at the API, and send any that are missing with --lines. Once a job has ended, the same command sends every line anew.",
+        );
     }
     let how = if invocation.file.is_some() {
         "leave the file as it is and run"

@@ -39,9 +39,7 @@ impl Lock {
     /// Takes over the database that the job had before its folder moved, unless it has one now.
     pub(crate) fn inherit(&self, name: &str) -> Result<()> {
         let directory = paceline_storage::folder_of(&self.path);
-        // The name comes from a file beside the input, which anyone may have written.
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        if !is_plain || self.path.exists() || !path_of(directory, name).exists() {
+        if self.path.exists() || !path_of(directory, name).exists() {
             return Ok(());
         }
         let earlier = Self::take(directory, name)?;

@@ -1,5 +1,7 @@
-//! Replaces a file in one step, so that a crash leaves either the old one or the new.
+//! Replacing and searching the files that a job leaves beside its input.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -17,4 +19,11 @@ pub(crate) fn put_in_place(draft: NamedTempFile, path: &Path) -> Result<()> {
     draft.as_file().sync_data().map_err(in_file(path))?;
     draft.persist(path).map_err(in_file(path))?;
     paceline_storage::sync_name(path).map_err(in_file(path))
+}
+
+pub(crate) fn has_line(path: &Path, test: impl Fn(&str) -> bool) -> bool {
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+        return false;
+    };
+    BufReader::new(file).lines().map_while(Result::ok).any(|line| test(&line))
 }

@@ -33,6 +33,7 @@ pub struct Report {
     pub attempts: usize,
     /// The response is an error, and yet the write may have been carried out.
     pub outcome_unknown: bool,
+    #[cfg_attr(not(feature = "client"), expect(dead_code, reason = "only the client has a judge"))]
     pub(crate) judgement: Option<Box<Judgement>>,
 }
 

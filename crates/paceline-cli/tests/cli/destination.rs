@@ -176,3 +176,49 @@ async fn mending_the_rejects_finishes_the_original() {
         assert_eq!((api.count(), api.stored().len()), (3, 2), "{flags}");
     }
 }
+
+#[tokio::test]
+async fn a_fix_is_stored_once_wherever_it_is_made_and_however_often() {
+    for is_marked in [true, false] {
+        let (api, scratch) = (storing().await, Scratch::new());
+        let import = async |file| scratch.run(&format!("import {file} {}", api.url)).await;
+        let fix = |file| scratch.write(file, scratch.read(file).replace("a,bad", "a,2"));
+        scratch.write("in.csv", "item,n\na,1\na,bad\n");
+        import("in.csv").await.exits(3);
+        let marked = scratch.read("in.rejects.csv");
+        if is_marked {
+            fix("in.csv");
+            import("in.csv").await.exits(0);
+        } else {
+            scratch.write("in.rejects.csv", "item,n\na,2\n");
+            import("in.rejects.csv").await.exits(0);
+        }
+        scratch.write("in.rejects.csv", marked);
+        fix("in.rejects.csv");
+        import("in.rejects.csv").await.exits(0);
+        import("in.csv").await.exits(0);
+        assert_eq!(api.stored().len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn an_update_is_sent_again_after_an_old_fix_or_a_copy_of_the_folder_overwrote_it() {
+    let (api, scratch) = (storing().await, Scratch::new());
+    let import =
+        async |file| scratch.run(&format!("import {file} {}/{{code}} -X PUT", api.url)).await;
+    scratch.write("in.csv", "code,v\na,bad\n");
+    import("in.csv").await.exits(3);
+    scratch.write("in.rejects.csv", scratch.read("in.rejects.csv").replace("a,bad", "a,old"));
+    scratch.write("in.csv", "code,v\na,new\n");
+    for file in ["in.csv", "in.rejects.csv", "in.csv"] {
+        import(file).await.exits(0);
+    }
+    std::fs::create_dir(scratch.path("copy")).unwrap();
+    let copied = scratch.path("copy").join(sidecar(&scratch).file_name().unwrap());
+    std::fs::copy(sidecar(&scratch), copied).unwrap();
+    scratch.write("copy/in.csv", "code,v\na,other\n");
+    import("copy/in.csv").await.exits(0);
+    import("in.csv").await.exits(0);
+    let sent: Vec<_> = api.seen().iter().map(|seen| seen.json()["v"].clone()).collect();
+    assert_eq!(sent, ["bad", "new", "old", "new", "other", "new"]);
+}

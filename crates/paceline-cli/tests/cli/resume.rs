@@ -55,12 +55,15 @@ async fn after_a_hangup_an_edited_file_in_a_moved_folder_carries_on_even_with_no
 
         std::fs::rename(scratch.path("a"), scratch.path("b")).unwrap();
         scratch.write("b/in", posts(&api.url, 201).lines().rev().collect::<Vec<_>>().join("\n"));
+        scratch.write("b/in", scratch.read("b/in").replace("\"email\":", "\"email\": "));
         std::fs::remove_dir_all(scratch.path(if loses_state { "state" } else { "none" })).ok();
         std::fs::remove_file(scratch.path(if loses_state { "none" } else { "b/out" })).ok();
         let ran = scratch.run("send b/in -o b/out").await.exits(0);
         let records = Ran { stdout: scratch.read("b/out"), ..ran }.records();
         let answers: Vec<_> = records.iter().rev().map(|it| it["body"].to_string()).collect();
-        assert_eq!((api.stored(), answers), (bodies(201), bodies(201)));
+        let mut stored: Vec<_> = api.stored().iter().map(|body| body.replace(' ', "")).collect();
+        stored.sort();
+        assert_eq!((stored, answers), (bodies(201), bodies(201)));
     }
 }
 

@@ -52,7 +52,7 @@ pub(super) fn open(export: &Export, pacer: &Pacer, url: &Url) -> Result<Store> {
             false => is_intact && !(output.exists() && partial.exists()),
         };
         if !is_ours {
-            let problem = "exists, and is not as this export left it, or its checkpoint is lost; move it away, or choose another output";
+            let problem = "exists, and is not as this export left it, or the state directory has lost its checkpoint; move it away, or choose another output";
             return Err(JobError::Input(format!("{} {problem}", path.display())));
         }
     }
@@ -97,7 +97,11 @@ pub(super) fn open(export: &Export, pacer: &Pacer, url: &Url) -> Result<Store> {
 fn find_checkpoint(state_dir: &Path, output: &Path) -> Result<(Database, Option<Checkpoint>)> {
     let name = format!("export-{}", digest([output.as_os_str().as_encoded_bytes()]));
     let (lock, sidecar) = (Lock::take(state_dir, &name)?, Sidecar::open(&sidecar_of(output))?);
-    sidecar.iter().flat_map(|it| &it.database).try_for_each(|name| lock.inherit(name))?;
+    sidecar
+        .iter()
+        .flat_map(|it| &it.database)
+        .filter(|name| name.starts_with("export-"))
+        .try_for_each(|name| lock.inherit(name))?;
     let mut database = Database::open(lock, &SCHEMA)?;
     let stored = Checkpoint::stored_in(&database);
     if database.is_damaged {

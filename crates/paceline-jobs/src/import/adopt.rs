@@ -6,6 +6,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde::Deserialize;
 
 use super::check::{BASIS, basis_of};
+use super::mended;
 use super::plan::Plan;
 use super::stage::{Staged, digest_of, with_plain_line_ends};
 use crate::JobError;
@@ -21,6 +22,10 @@ use crate::sources::Cells;
 const SCHEMA: Schema = Schema { version: 1, create: "", migrations: &[] };
 /// The fact that says that a journal began as one of format 1.
 const ADOPTED: &str = "adopted";
+
+/// The rows that were stored and are not in the input.
+const STRAYS: &str =
+    "outcomes WHERE status = 'done' AND content NOT IN (SELECT content FROM input)";
 
 #[derive(Deserialize)]
 struct Member {
@@ -56,9 +61,15 @@ pub(super) fn adopt(
     copy(&old.connection, journal)?;
     if plan.is_update && import.key.is_empty() {
         journal.set_fact(BASIS, &basis_of(plan, staged))?;
+        // Format 1 kept no URLs, so any row that has left the file may have overwritten an earlier one.
+        let may_be_overwritten = format!(
+            "UPDATE outcomes SET status = 'pending' WHERE status = 'done' AND rowid < (SELECT max(rowid) FROM {STRAYS})"
+        );
+        journal.revise(&may_be_overwritten, [])?;
+    } else if journal.ledger.count("SELECT count(*) FROM outcomes WHERE status = 'rejected'")? > 0 {
+        mended::note_unmarked(journal, &format!("SELECT content, nth FROM {STRAYS}"))?;
     }
-    let strays = "SELECT count(*) FROM outcomes WHERE status = 'done' AND content NOT IN (SELECT content FROM input)";
-    let strays = journal.ledger.count(strays)?;
+    let strays = journal.ledger.count(&format!("SELECT count(*) FROM {STRAYS}"))?;
     if strays > 0 && staged.layout.is_encoding_guessed {
         return Err(JobError::Input(format!(
             "{strays} rows that an earlier release stored are not in the file as it is read now, perhaps because that guessed another encoding. Name the one that it used with `encoding`, or send every row with `restart`"
@@ -107,7 +118,7 @@ fn copy(old: &Connection, journal: &mut Journal) -> Result<()> {
         journal.set_fact(&name, &value.replacen("--key ", "the key ", 1))?;
     }
     let mut query = old.prepare(
-        "SELECT content, nth, request, state, id, reason, nullif(shortfall, 0), NULL FROM rows",
+        "SELECT content, nth, request, state, id, reason, nullif(shortfall, 0), NULL FROM rows ORDER BY rowid",
     )?;
     let mut rows = query.query([])?;
     while let Some(row) = rows.next()? {

@@ -1,7 +1,5 @@
 //! Finds an import's journal, and makes sure that it is this job's before anything is sent.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use paceline::{Client, Pacer};
@@ -16,6 +14,7 @@ use crate::digest::{authorship, digest};
 use crate::engine::answer;
 use crate::engine::journal::{Journal, Place, sidecar};
 use crate::error::Result;
+use crate::files::has_line;
 use crate::identity::{Account, destination};
 
 /// The fact that says what rows are known by.
@@ -114,16 +113,9 @@ fn refuse_if_lost(results: &Path, input: &Path) -> Result<()> {
         return Ok(());
     }
     Err(JobError::Input(format!(
-        "{} shows that rows were sent, but there is no journal of them, so they might be sent twice. Restore the state directory or the .paceline file beside the input, or send every row with `restart`",
+        "{} shows that rows were sent, but there is no journal of them, so they might be sent twice. Restore the state directory or the .paceline file beside the input, or move the folder back if it has moved; or send every row with `restart`",
         results.display()
     )))
-}
-
-fn has_line(path: &Path, test: impl Fn(&str) -> bool) -> bool {
-    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
-        return false;
-    };
-    BufReader::new(file).lines().map_while(Result::ok).any(|line| test(&line))
 }
 
 /// What rows are known by, in words.

@@ -4,6 +4,8 @@
 use rusqlite::{OptionalExtension, params};
 
 use super::plan::Plan;
+use crate::database::Facts;
+use crate::digest::Digest;
 use crate::engine::item::ItemId;
 use crate::engine::journal::{Event, Journal};
 use crate::engine::ledger::{Ledger, from_json, item_id};
@@ -41,7 +43,38 @@ pub(super) fn link(plan: &Plan, journal: &mut Journal) -> Result<()> {
     let is_unique = plan.is_update || !plan.import.key.is_empty();
     let events = name_mended_rows(&journal.ledger, is_unique)?;
     journal.record(events)?;
+    if plan.import.is_rejects_file() {
+        note_unmarked(
+            journal,
+            "SELECT content, nth FROM input WHERE rowid NOT IN (SELECT seq FROM marks)",
+        )?;
+    } else {
+        // A rejected row that has left the input was mended there, or dropped. Its mark is void.
+        let void = "UPDATE outcomes SET status = 'pending', reason = NULL WHERE status = 'rejected'
+            AND NOT EXISTS (SELECT 1 FROM input WHERE input.content = outcomes.content AND input.nth = outcomes.nth)";
+        journal.revise(void, [])?;
+    }
     follow_links(&journal.ledger, is_unique)
+}
+
+/// Remembers rows that may be mended ones with no mark, such as those from a format 1 job. If the
+/// same fix comes again with a mark, it is that row and not a second one.
+pub(super) fn note_unmarked(journal: &mut Journal, query: &str) -> Result<()> {
+    let mut rows = Vec::new();
+    journal.ledger.for_each(query, |row| {
+        rows.push((unmarked_fact(row.get(0)?), row.get::<_, i64>(1)?));
+        Ok(())
+    })?;
+    for (name, nth) in rows {
+        if journal.ledger.db.fact(&name)?.is_none() {
+            journal.set_fact(&name, &nth.to_string())?;
+        }
+    }
+    Ok(())
+}
+
+fn unmarked_fact(content: Digest) -> String {
+    format!("unmarked {content}")
 }
 
 /// Gives each marked row an identity. One whose fix makes it equal to another row is still a row
@@ -50,7 +83,8 @@ fn name_mended_rows(ledger: &Ledger, is_unique: bool) -> Result<Vec<Event>> {
     // If a row was copied with its mark, only the first is the mended one.
     let marked = "SELECT input.content, input.nth, input.request, seq, outcomes.content, outcomes.nth, outcomes.request
         FROM (SELECT min(seq) AS seq, start, nth FROM marks GROUP BY start, nth) AS marks JOIN input ON input.rowid = seq
-        JOIN outcomes ON outcomes.content BETWEEN start AND CAST(start || x'ffffffffffffffff' AS BLOB) AND outcomes.nth = marks.nth";
+        JOIN outcomes ON outcomes.content BETWEEN start AND CAST(start || x'ffffffffffffffff' AS BLOB) AND outcomes.nth = marks.nth
+        WHERE status = 'rejected' OR EXISTS (SELECT 1 FROM mended WHERE mended.content = outcomes.content AND mended.nth = outcomes.nth)";
     let mut rows = Vec::new();
     ledger.for_each(marked, |row| {
         let from = ItemId { content: row.get(4)?, nth: row.get(5)?, request: row.get(6)? };
@@ -72,7 +106,15 @@ fn name_mended_rows(ledger: &Ledger, is_unique: bool) -> Result<Vec<Event>> {
         if to.nth == 0 {
             let next = "SELECT 1 + max(nth) FROM (
                 SELECT nth FROM outcomes WHERE content = ?1 UNION ALL SELECT nth FROM input WHERE content = ?1)";
-            to.nth = ledger.db.query_row(next, [to.content], |row| row.get(0))?;
+            let name = unmarked_fact(to.content);
+            to.nth = match ledger.db.fact(&name)?.and_then(|nth| nth.parse().ok()) {
+                Some(nth) => {
+                    // It stands for one mended row only.
+                    ledger.db.set_fact(&name, "")?;
+                    nth
+                }
+                None => ledger.db.query_row(next, [to.content], |row| row.get(0))?,
+            };
             renumber.execute([to.nth, seq])?;
         }
         let known = link_of(ledger, &from)?;
@@ -80,7 +122,13 @@ fn name_mended_rows(ledger: &Ledger, is_unique: bool) -> Result<Vec<Event>> {
         if let Some((first, _)) = known.filter(|(_, earlier)| *earlier == from) {
             from = first;
         }
-        if from != to && known != Some((from, to)) {
+        let is_rejected = || {
+            let query =
+                "SELECT 1 FROM outcomes WHERE content = ? AND nth = ? AND status = 'rejected'";
+            ledger.db.prepare_cached(query)?.exists(params![from.content, from.nth])
+        };
+        let is_same_row = known.is_some_and(|(first, _)| first == from);
+        if from != to && known != Some((from, to)) && (is_same_row || is_rejected()?) {
             events.push(Event::Mended { from, to });
         }
     }

@@ -36,6 +36,7 @@ use crate::digest::digest;
 use crate::engine::answer;
 use crate::engine::journal::{Journal, Place};
 use crate::error::Result;
+use crate::files::has_line;
 use crate::identity::{Account, destination};
 use crate::sources::text::TextFile;
 use crate::{Expectation, JobError};
@@ -177,6 +178,9 @@ impl Opened {
             };
             if let Some(mut opened) = opened {
                 let account = Account::of(pacer, &first.url, &first.headers);
+                if opened.is_new() && !settings.restart && settings.lines.is_none() {
+                    settings.output.as_deref().map_or(Ok(()), refuse_if_unfinished)?;
+                }
                 if !settings.same_account {
                     opened.check_account(&account, "send every line again with `restart`")?;
                 }
@@ -230,6 +234,20 @@ fn open_journal(settings: &Settings, file: &Path, base: &str) -> Result<Option<J
         return Ok(Some(whole));
     }
     Journal::open(place(&lines), settings.restart).map(Some)
+}
+
+/// Results that are part done and part unsent, with no journal, show a run whose journal is lost.
+fn refuse_if_unfinished(output: &Path) -> Result<()> {
+    let has = |outcome: &str| {
+        has_line(output, |line| line.contains(&format!(r#""outcome":"{outcome}","status":"#)))
+    };
+    if has("unsent") && has("ok") {
+        return Err(JobError::Input(format!(
+            "{} is from a run that stopped early, and this file has no journal of it. Restore the .paceline file and the input's name, or send every line with `restart`",
+            output.display()
+        )));
+    }
+    Ok(())
 }
 
 fn rest_fact(lines: &str) -> String {

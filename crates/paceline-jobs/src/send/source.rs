@@ -11,6 +11,7 @@ use super::input::{Line, Reader};
 use super::results::Results;
 use super::{Lines, Settings};
 use crate::JobError;
+use crate::digest::digest;
 use crate::engine::item::{Batch, Item, ItemStatus, Request};
 use crate::engine::ledger::{self, ID_AND_OUTCOME, Ledger};
 use crate::engine::{Feed, Sink, answer};
@@ -67,9 +68,15 @@ impl Source {
             };
             survey.has_writes |= !method.is_safe();
             if let Some(ledger) = ledger {
-                let rest = [method.as_str().as_bytes(), body, label.as_bytes()];
+                // A file that is written again with other spacing or order holds the same requests.
+                let json = serde_json::from_slice(body).map(|mut json: serde_json::Value| {
+                    json.sort_all_objects();
+                    json.to_string()
+                });
+                let plain = json.as_ref().map_or(&body[..], |text| text.as_bytes());
+                let rest = [method.as_str().as_bytes(), plain, label.as_bytes()];
                 let content = request_digest(pacer, url, headers, rest);
-                ledger.add_input(line.number, content, content, &checksum(&line))?;
+                ledger.add_input(line.number, content, digest([body]), &checksum(&line))?;
             }
         }
         ledger.map(Ledger::end_input).transpose()?;

@@ -77,12 +77,15 @@ impl Place {
 
 impl Log {
     /// Gives the ledger what earlier runs did, or with `restart` nothing.
-    pub(super) fn open(place: Place, restart: bool, ledger: &Ledger) -> Result<Self> {
+    pub(super) fn open(mut place: Place, restart: bool, ledger: &Ledger) -> Result<Self> {
+        // A folder that is moved or copied keeps its database, so that its copies know of each other.
+        let named = place.open_sidecar()?.and_then(|sidecar| sidecar.database);
+        let kind = place.name.split_inclusive('-').next().unwrap_or_default().to_owned();
+        place.name = named.filter(|name| !restart && name.starts_with(&kind)).unwrap_or(place.name);
         let lock = Lock::take(&place.state_dir, &place.name)?;
         let start = Head::start(place.destination);
         let mut beside = CopyState::Absent;
         if let Some(sidecar) = place.open_sidecar()? {
-            sidecar.database.iter().try_for_each(|name| lock.inherit(name))?;
             let head = sidecar.lines().try_fold(start, |head, line| head.after(&line.ok()?));
             beside =
                 head.filter(|head| *head != start).map_or(CopyState::Damaged, CopyState::Whole);

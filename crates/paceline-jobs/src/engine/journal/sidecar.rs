@@ -35,7 +35,12 @@ impl Sidecar {
         (&mut reader).take(200).read_until(b'\n', &mut first).map_err(in_file(path))?;
         let first = String::from_utf8_lossy(&first);
         let database = match first.split_whitespace().collect::<Vec<_>>()[..] {
-            ["paceline", format, name] if format.parse() == Ok(FORMAT) => Some(name.into()),
+            ["paceline", format, name] if format.parse() == Ok(FORMAT) => {
+                // Anyone may have written this file, so the name must not be a path.
+                name.bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+                    .then(|| name.into())
+            }
             ["paceline", format, ..] if format.parse().is_ok_and(|it: u32| it > FORMAT) => {
                 let path = path.display();
                 return Err(JobError::Journal(format!(
