@@ -157,7 +157,8 @@ class Faults(unittest.TestCase):
             ask = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")
             until(lambda: all(str(master.port) not in it.ask(*ask) for it in watchers))
             crowd.wait_until_all_share()
-            return self.assert_whole(crowd)
+            # For a second or so there are two masters, and each may give out the same window.
+            return self.assert_whole(crowd, most_refused=60)
 
     def fault_a_cluster_whose_slot_moves(self):
         with cluster() as nodes, Crowd(f"redis://{nodes[0].address}", 160) as crowd:

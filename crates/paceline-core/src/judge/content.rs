@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use http::header;
 use serde_json::value::RawValue;
 
+use super::member::{SUCCEEDING, members_of};
 use super::sent::Sent;
-use super::signs::{SUCCEEDING, members_of};
 use super::{Exchange, xml};
 use crate::json::{self, RawJson};
 use crate::words::{Vocabulary, Words};

@@ -7,6 +7,7 @@ mod batch;
 mod condition;
 mod content;
 mod history;
+mod member;
 mod pairing;
 mod sent;
 mod signs;

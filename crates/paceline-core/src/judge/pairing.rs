@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::signs::members_of;
+use super::member::members_of;
 use crate::json::RawJson;
 use crate::words::{Vocabulary, Words};
 

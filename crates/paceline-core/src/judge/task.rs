@@ -5,7 +5,8 @@ use serde_json::value::RawValue;
 
 use super::batch::Batch;
 use super::content::Content;
-use super::signs::{self, FAILING, Failure, Member, Role, SUCCEEDING, members_of};
+use super::member::{FAILING, Member, SUCCEEDING, members_of};
+use super::signs::{self, Failure, Role};
 use super::{Case, Finding, Judge, Judgement, RowOutcome};
 use crate::json::{self, RawJson};
 use crate::words::{Vocabulary, Words};

@@ -136,7 +136,7 @@ impl Quota {
         if !spent.is_empty() {
             return;
         }
-        // A refusal that we provoked on purpose herds nobody.
+        // A deliberate probe needs no jitter, since there is no burst behind it to spread out.
         let jitter = (!self.blind.is_probing()).then_some(&mut self.jitter);
         let is_new = self.pause.on_setback(&setback, jitter);
         let links = &self.lanes[&flight.route].links;

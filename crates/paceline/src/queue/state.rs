@@ -73,7 +73,7 @@ impl State {
         self.lanes.is_empty()
     }
 
-    /// Whether a new request would wait for nothing but a visit to the store.
+    /// Whether a new request would wait for nothing but a round trip to the store.
     pub(super) fn may_go_soon(&self) -> bool {
         self.seat.awaits_store() && self.in_flight + self.waiting() < self.concurrency
     }
@@ -231,7 +231,7 @@ impl State {
         turns.min().map(|(_, index)| index)
     }
 
-    /// An errand for as many waiters as there is room to send, in the order of their turns.
+    /// What to ask of the store: permits for as many waiters as there is room to send, in the order of their turns.
     pub(super) fn errand(&mut self, now: Duration) -> Errand {
         let room = self.concurrency.saturating_sub(self.in_flight);
         let mut rests: Vec<_> = self.lanes.values().map(|lane| lane.waiters.values()).collect();

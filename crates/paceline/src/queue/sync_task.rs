@@ -1,4 +1,4 @@
-//! The task that takes a shared quota's errands to the store. It runs only while the quota is used.
+//! The task that keeps a shared quota in step with the store. It runs only while the quota is used.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,7 +43,7 @@ struct SyncChange {
 }
 
 impl QuotaQueue {
-    /// Starts or wakes the sync_task, if the seat needs it sooner than it would come.
+    /// Starts or wakes the task, if the quota needs the store before the task would next wake.
     pub(super) fn wake_sync_task(&self, state: &mut State) {
         let Some(sharing) = &self.sharing else { return };
         let due = if state.is_closing { Some(Duration::ZERO) } else { state.seat.next_visit() };
@@ -71,7 +71,7 @@ impl QuotaQueue {
         self.sharing.iter().for_each(|sharing| sharing.gone.notify_waiters());
     }
 
-    /// Starts to hand in every outcome and leave the board. The future ends when that is done.
+    /// Starts to report every outcome to the store and give back this process's permits. The future ends when that is done.
     pub(crate) fn close(&self) -> impl Future<Output = ()> {
         let gone = self.sharing.as_ref().map(|sharing| sharing.gone.notified());
         let is_leaving = self.change(|state, _| {
@@ -160,7 +160,7 @@ impl Drop for SyncChange {
         let mut state = self.queue.state.lock();
         self.trip.take().inspect(|trip| state.seat.on_failure(self.queue.now(), &trip.errand));
         self.queue.dismiss(&mut state);
-        // A waiter on another runtime will start a new sync_task.
+        // A waiter on another runtime will start a new task.
         state.wake_firsts();
     }
 }

@@ -5,9 +5,10 @@ mod tally;
 use http::{HeaderMap, StatusCode};
 use serde_json::value::RawValue;
 
+use super::member::{FAILING, members_of};
 use super::pairing::Rows;
 use super::sent::Sent;
-use super::signs::{self, FAILING, Failure, Role, members_of};
+use super::signs::{self, Failure, Role};
 use super::{Case, Finding, Judgement, RowOutcome};
 use crate::Verdict;
 use crate::json::{self, RawJson};
@@ -86,7 +87,7 @@ impl<'a> Batch<'a> {
     }
 
     fn says_success(&self) -> bool {
-        members_of(self.answer).iter().any(signs::Member::shows_success)
+        members_of(self.answer).iter().any(super::member::Member::shows_success)
     }
 
     fn read_results(&mut self, list: &List<'a>, index: &Rows) {

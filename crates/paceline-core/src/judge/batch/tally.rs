@@ -3,8 +3,9 @@
 use serde_json::value::RawValue;
 
 use crate::json::RawJson;
+use crate::judge::member::{FAILING, holds_error};
 use crate::judge::pairing::Rows;
-use crate::judge::signs::{FAILING, RESULTS, holds_error};
+use crate::judge::signs::RESULTS;
 use crate::signal::names::{is_error_name, is_message_name};
 use crate::words::{NOT_A_COUNT, Vocabulary, Words};
 

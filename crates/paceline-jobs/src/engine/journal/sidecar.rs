@@ -13,7 +13,7 @@ use crate::error::{Result, in_file};
 
 pub(crate) const EXTENSION: &str = "paceline";
 const FORMAT: u32 = 2;
-/// Starts a stretch of lines that were not synced one by one. The id of the system's boot follows.
+/// Comes before lines that were not synced one by one. The id of the system's boot follows.
 const UNSYNCED: &str = "# unsynced ";
 const SYNCED: &str = "# synced\n";
 /// Once this many lines come within a second, syncing each would slow the job down.
