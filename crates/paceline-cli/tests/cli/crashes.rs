@@ -71,7 +71,7 @@ async fn a_send_loses_and_repeats_nothing_and_its_output_has_every_answer() {
 
 #[tokio::test]
 async fn an_export_ends_with_the_same_bytes_as_a_clean_run() {
-    let (api, scratch) = (faulty(200 * kills()).await, Scratch::new());
+    let (api, scratch) = (faulty(2000 + 75 * kills()).await, Scratch::new());
     let command = |file, size| {
         format!(
             "export {}/v1/people -o {file} --page-size {size} --profile norbelys --bearer-env TOKEN",

@@ -107,6 +107,8 @@ fn find_checkpoint(state_dir: &Path, output: &Path) -> Result<(Database, Option<
     if database.is_damaged {
         database = database.renew(&SCHEMA)?;
     }
+    // Records are looked up by hash, all over the file, so a larger cache pays.
+    database.connection.execute_batch("PRAGMA cache_size = -24000")?;
     let is_later =
         |beside: &Checkpoint| stored.as_ref().is_none_or(|it| beside.revision > it.revision);
     // With no basis, the table of seen records is made again from the output.

@@ -75,6 +75,8 @@ impl Inbox {
             InboxError(format!("the inbox cannot be opened: {cause}"))
         };
         let connection = sqlite::open(path, &SCHEMA).map_err(|it| failed(&it))?;
+        // Repeats are looked up by hash, all over the file, so a larger cache pays.
+        connection.execute_batch("PRAGMA cache_size = -24000").map_err(|it| failed(&it))?;
         let (tasks, queue) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || serve(connection, &queue))
