@@ -123,11 +123,11 @@ pub(crate) fn secret_from(flag: &str, variable: &str) -> Result<String> {
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    paceline_core::parse_duration(text).ok_or("write a duration such as 500ms, 30s, 5m or 1h")
+    Settings::parse_duration(text)
 }
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero")
+    Settings::parse_timeout(text)
 }
 
 /// `HOST:PORT`, or a port alone for loopback.

@@ -12,9 +12,8 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
-/// Opens a file to read and write, making it and its folder if they are new.
+/// Opens a file to read and write, making it if it is new.
 pub fn open_file(path: &Path) -> io::Result<File> {
-    make_folder(crate::folder_of(path))?;
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::private;
+use crate::{folder_of, private};
 
 /// The tables of one stored format.
 pub struct Schema {
@@ -37,6 +37,7 @@ pub enum OpenError {
 
 /// Takes the lock that goes with a database, until the file is dropped or the process ends.
 pub fn lock(database: &Path) -> Result<File, OpenError> {
+    private::make_folder(folder_of(database))?;
     let lock = private::open_file(&database.with_extension("lock"))?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
@@ -50,6 +51,7 @@ pub fn lock(database: &Path) -> Result<File, OpenError> {
 pub fn open(path: &Path, schema: &Schema) -> Result<Connection, OpenError> {
     // Closing any handle on a file drops the process's locks on it, SQLite's included.
     if !path.exists() {
+        private::make_folder(folder_of(path))?;
         private::open_file(path)?;
     }
     let mut connection = Connection::open(path)?;

@@ -28,7 +28,7 @@ pub struct Settings {
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub concurrency: Option<NonZeroUsize>,
     /// The longest silence within one attempt (by default 60s for a read; 10m for a write, or in a proxy)
-    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = parse_timeout))]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = Settings::parse_timeout))]
     #[serde(deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
     /// A built-in profile's name, or a TOML file (by default chosen by host)
@@ -43,7 +43,7 @@ pub struct Settings {
     #[serde(deserialize_with = "from_text")]
     pub reserve: Option<Reserve>,
     /// Pause or refuse rather than sit through a longer wait (by default 65m for a job, and otherwise 90s)
-    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = parse_duration))]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = Settings::parse_duration))]
     #[serde(deserialize_with = "duration")]
     pub max_wait: Option<Duration>,
     /// The API honours Idempotency-Key, so send a write again if its answer is lost
@@ -68,6 +68,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// A duration as flags and files write it, such as `30s`.
+    pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+        paceline_core::parse_duration(text).ok_or("write a duration such as 500ms, 30s, 5m or 1h")
+    }
+
+    /// The same, for one that must be above zero.
+    pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+        let time = Self::parse_duration(text)?;
+        Some(time).filter(|time| !time.is_zero()).ok_or("it must be above zero")
+    }
+
     /// The built-in profile of this name, or else the one in this file.
     pub fn load_profile(name: &str) -> Result<Profile, String> {
         if let Some(built_in) = Profile::named(name) {
@@ -88,14 +99,6 @@ impl Settings {
     }
 }
 
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    paceline_core::parse_duration(text).ok_or("write a duration such as 500ms, 30s, 5m or 1h")
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
-    Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero")
-}
-
 /// A file writes each value as its flag would.
 fn parsed<'de, D: Deserializer<'de>, T, E: Display>(
     source: D,
@@ -111,11 +114,11 @@ fn from_text<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: Display>>(
 }
 
 pub(crate) fn duration<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
-    parsed(source, parse_duration)
+    parsed(source, Settings::parse_duration)
 }
 
 fn timeout<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Duration>, D::Error> {
-    parsed(source, parse_timeout)
+    parsed(source, Settings::parse_timeout)
 }
 
 fn profile<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Profile>, D::Error> {

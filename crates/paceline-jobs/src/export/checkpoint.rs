@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::order::Trend;
 use crate::database::{Database, Facts};
 use crate::digest::digest;
-use crate::engine::journal::sidecar::Sidecar;
+use crate::engine::journal::sidecar::{Sidecar, next_revision};
 use crate::error::{Result, damaged, in_file};
 use crate::files::put_in_place;
 use crate::identity::Account;
@@ -94,8 +94,7 @@ impl Checkpoint {
 
     /// Commits whatever the database has gathered, along with this.
     pub(super) fn save(&mut self, database: &Database, sidecar: &Path) -> Result<()> {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        self.revision = now.max(self.revision + 1);
+        self.revision = next_revision(self.revision);
         let json = serde_json::to_string(self).map_err(damaged)?;
         database.connection.set_fact("checkpoint", &json)?;
         if !database.connection.is_autocommit() {

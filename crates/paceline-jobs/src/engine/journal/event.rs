@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sidecar::next_revision;
 use crate::digest::Digest;
 use crate::engine::item::{ItemId, Outcome, Receipt};
 use crate::error::{Result, damaged};
@@ -24,7 +25,7 @@ pub(crate) enum Event {
 /// Where a journal ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Head {
-    /// When its last line was written, in microseconds. It rises even if the clock goes back.
+    /// When its last line was written. See [`next_revision`].
     pub(super) revision: u64,
     checksum: u32,
 }
@@ -37,8 +38,7 @@ impl Head {
 
     /// Makes the next line, and moves past it.
     pub(super) fn write(&mut self, events: &[Event]) -> String {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        self.revision = now.max(self.revision + 1);
+        self.revision = next_revision(self.revision);
         let json = serde_json::to_string(events).expect("events are plain data");
         let rest = format!("{} {json}\n", self.revision);
         self.checksum = self.checksum_with(&rest);

@@ -118,6 +118,13 @@ impl Appender {
     }
 }
 
+/// Orders a sidecar and its database. It is the time in microseconds, and rises even if the clock
+/// goes back.
+pub(crate) fn next_revision(last: u64) -> u64 {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+    now.max(last + 1)
+}
+
 /// Only Linux has one. It ends in a line break.
 fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
