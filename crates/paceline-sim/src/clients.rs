@@ -3,15 +3,27 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use http::{HeaderMap, StatusCode};
-use paceline_core::{Decision, Demand, Outcome, Preset, Profile, Quota, Settings, Signal, Ticket};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+use paceline_core::{
+    Decision, Demand, Outcome, Preset, Profile, Quota, Route, Settings, Signal, Ticket,
+};
 use paceline_sandbox::{Algorithm, Limiter, Penalty, Policy, Ruling};
 
-use crate::Case;
 use crate::world::Clock;
+use crate::{Case, Twist};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) id: u64,
+    pub(crate) model: usize,
+    pub(crate) cost: u64,
+    /// How many wait behind it.
+    pub(crate) backlog: usize,
+}
 
 /// What the server made of one request.
 pub(crate) struct Answer {
+    pub(crate) policy: Policy,
     pub(crate) ruling: Ruling,
     /// On the server's clock.
     pub(crate) ruled_at: Duration,
@@ -20,9 +32,17 @@ pub(crate) struct Answer {
 impl Answer {
     /// What a client makes of the response, which it gets at the server's time `now`.
     pub(crate) fn read(&self, case: &Case, now: Duration, profile: &Profile) -> Signal {
-        let Case { policy, dialect, meaning, .. } = *case;
         let mut headers = HeaderMap::new();
-        dialect.write(&mut headers, ("api", &policy), (&self.ruling, meaning), self.ruled_at);
+        let ruling = (&self.ruling, case.meaning);
+        case.dialect.write(&mut headers, ("api", &self.policy), ruling, self.ruled_at);
+        if matches!(case.twist, Twist::Costs { .. }) {
+            let in_tokens = |name: &HeaderName| match name.as_str().contains("ratelimit") {
+                true => format!("{name}-tokens").parse().expect("it is a header's name"),
+                false => name.clone(),
+            };
+            headers =
+                headers.iter().map(|(name, value)| (in_tokens(name), value.clone())).collect();
+        }
         let status = match self.ruling.refused_for {
             Some(_) => StatusCode::TOO_MANY_REQUESTS,
             None => StatusCode::OK,
@@ -33,39 +53,44 @@ impl Answer {
 }
 
 pub(crate) trait Client {
-    /// Sends request `id`, or says when to ask again. `None` means after an answer.
-    fn try_send(&mut self, id: u64, clock: Clock) -> Result<(), Option<Duration>>;
-    fn on_answer(&mut self, id: u64, clock: Clock, answer: &Answer);
+    /// Sends the request, or says when to ask again. `None` means after an answer.
+    fn try_send(&mut self, request: Request, clock: Clock) -> Result<(), Option<Duration>>;
+    fn on_answer(&mut self, request: Request, clock: Clock, answer: &Answer);
+    fn on_limit_change(&mut self, _: Clock) {}
 }
 
-/// Paceline's core, which sees only the responses.
+/// Paceline's core, which sees only the requests' bodies and the responses.
 pub(crate) struct Paced {
     case: Case,
+    trace: bool,
     quota: Quota,
     settings: Settings,
     profile: Profile,
     tickets: BTreeMap<u64, Ticket>,
+    pub(crate) kept_true_model: bool,
 }
 
 impl Paced {
-    pub(crate) fn new(case: &Case) -> Self {
+    pub(crate) fn new(case: &Case, trace: bool) -> Self {
         Self {
             case: *case,
+            trace,
             quota: Quota::new(case.seed),
             settings: Settings { preset: Preset::Background, ..Settings::default() },
             profile: Profile::default(),
             tickets: BTreeMap::new(),
+            kept_true_model: true,
         }
     }
 }
 
 impl Client for Paced {
-    fn try_send(&mut self, id: u64, clock: Clock) -> Result<(), Option<Duration>> {
-        let demand =
-            Demand { backlog: self.case.callers - self.tickets.len() - 1, ..Demand::default() };
+    fn try_send(&mut self, request: Request, clock: Clock) -> Result<(), Option<Duration>> {
+        let route = Route::new(&Method::POST, "/v1/chat");
+        let demand = Demand { route, backlog: request.backlog, ..Demand::default() };
         match self.quota.request(clock.elapsed, &demand, &self.settings) {
             Decision::Send(ticket) => {
-                self.tickets.insert(id, ticket);
+                self.tickets.insert(request.id, ticket);
                 Ok(())
             }
             Decision::Wait(wait) => Err(wait.until),
@@ -73,45 +98,65 @@ impl Client for Paced {
         }
     }
 
-    fn on_answer(&mut self, id: u64, clock: Clock, answer: &Answer) {
+    fn on_answer(&mut self, request: Request, clock: Clock, answer: &Answer) {
         let signal = answer.read(&self.case, clock.server(), &self.profile);
-        let ticket = self.tickets.remove(&id).expect("each answer has a request");
+        let ticket = self.tickets.remove(&request.id).expect("each answer has a request");
         self.quota.on_outcome(clock.elapsed, ticket, Outcome::Answered(&signal), &self.settings);
+        if self.trace {
+            self.quota.status(clock.elapsed).limits.iter().for_each(|limit| println!("  {limit}"));
+        }
     }
 }
 
-/// Is told the limiter and the server's clock, and keeps no reserve. Like any client it cannot see
-/// when a request arrived, so to be safe it counts each from sending until one window after the
-/// answer.
+/// Is told the limiter, each cost and the server's clock, and keeps no reserve. Like any client it
+/// cannot see when a request arrived, so to be safe it counts each from sending until one window
+/// after the answer.
 pub(crate) struct Oracle {
-    shadow: Limiter,
-    in_flight: u64,
+    case: Case,
+    /// For each model, a copy of its limiter and the units in flight.
+    shadows: Vec<(Limiter, u64)>,
 }
 
 impl Oracle {
     pub(crate) fn new(case: &Case) -> Self {
-        let algorithm = match case.policy.algorithm {
-            // Which request opened the window cannot be seen either.
-            Algorithm::OpenedWindow => Algorithm::SlidingLog,
-            other => other,
-        };
-        let penalty = Penalty::None;
-        Self { shadow: Limiter::new(Policy { algorithm, penalty, ..case.policy }), in_flight: 0 }
+        let shadows = case.policies(Duration::ZERO).into_iter().map(|it| (shadow(it), 0));
+        Self { case: *case, shadows: shadows.collect() }
     }
 }
 
+fn shadow(policy: Policy) -> Limiter {
+    let algorithm = match policy.algorithm {
+        // Which request opened the window cannot be seen either.
+        Algorithm::OpenedWindow => Algorithm::SlidingLog,
+        other => other,
+    };
+    Limiter::new(Policy { algorithm, penalty: Penalty::None, ..policy })
+}
+
 impl Client for Oracle {
-    fn try_send(&mut self, _: u64, clock: Clock) -> Result<(), Option<Duration>> {
-        if self.shadow.remaining(clock.server()) > self.in_flight {
-            self.in_flight += 1;
+    fn try_send(&mut self, request: Request, clock: Clock) -> Result<(), Option<Duration>> {
+        let change = self.case.duration() / 3;
+        let is_about_to_change =
+            clock.elapsed < change && clock.elapsed + self.case.latency > change;
+        if matches!(self.case.twist, Twist::LimitChanges(_)) && is_about_to_change {
+            return Err(Some(change));
+        }
+        let (shadow, in_flight) = &mut self.shadows[request.model];
+        if shadow.remaining(clock.server()) >= *in_flight + request.cost {
+            *in_flight += request.cost;
             return Ok(());
         }
-        let wait = self.shadow.until(clock.server(), self.in_flight + 1);
+        let wait = shadow.until(clock.server(), *in_flight + request.cost);
         Err((!wait.is_zero()).then(|| clock.elapsed + wait))
     }
 
-    fn on_answer(&mut self, _: u64, clock: Clock, _: &Answer) {
-        self.in_flight -= 1;
-        self.shadow.charge(clock.server(), 1);
+    fn on_answer(&mut self, request: Request, clock: Clock, _: &Answer) {
+        let (shadow, in_flight) = &mut self.shadows[request.model];
+        *in_flight -= request.cost;
+        shadow.charge(clock.server(), request.cost);
+    }
+
+    fn on_limit_change(&mut self, clock: Clock) {
+        self.shadows[0].0 = shadow(self.case.policies(clock.elapsed)[0]);
     }
 }

@@ -20,7 +20,7 @@ const STORE_PATIENCE: Duration = Duration::from_secs(1);
 /// Processes that share a quota.
 #[derive(Clone, Debug)]
 pub struct Crowd {
-    /// The limiter and the network. Its callers and outsider are not used.
+    /// The limiter and the network. Its callers and twist are not used.
     pub case: Case,
     /// The processes.
     pub workers: Vec<Worker>,
@@ -190,7 +190,10 @@ impl Run<'_> {
                 return self.plan(
                     leg,
                     index,
-                    Event::Answer(ticket, Answer { ruling, ruled_at: server_time }),
+                    Event::Answer(
+                        ticket,
+                        Answer { policy: self.crowd.case.policy, ruling, ruled_at: server_time },
+                    ),
                 );
             }
             Event::Answer(ticket, answer) => {

@@ -7,9 +7,11 @@
 mod case;
 mod clients;
 mod crowd;
+mod jobs;
 mod suites;
 mod world;
 
-pub use case::{Case, Score};
+pub use case::{Case, Score, Twist};
 pub use crowd::{Crowd, Fault, Tally, Worker};
-pub use suites::Suite;
+pub use jobs::short_jobs;
+pub use suites::{ALGORITHMS, Suite};

@@ -1,15 +1,21 @@
 //! Prints the simulation's figures.
 //!
-//! `paceline-sim [CASES]` runs every suite. `paceline-sim CASES SUITE` lists one suite's worst
-//! cases, and `paceline-sim trace SUITE SEED` prints each exchange of one case.
+//! `paceline-sim FIRST..END` runs these seeds of every suite. With a suite's name after them, it
+//! lists that suite's worst cases, and with `jobs` it runs the short jobs.
+//! `paceline-sim trace SUITE SEED` prints each exchange of one case.
 //! `paceline-sim crowds` measures processes that share a quota.
 
 mod scaling;
 
+use std::ops::Range;
 use std::process::ExitCode;
 use std::thread;
+use std::time::Duration;
 
-use paceline_sim::{Case, Score, Suite};
+use paceline_sim::{ALGORITHMS, Case, Score, Suite, short_jobs};
+
+const NEAR: Duration = Duration::from_millis(2);
+const FAR: Duration = Duration::from_millis(320);
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -18,7 +24,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     eprintln!(
-        "usage: paceline-sim [CASES [SUITE]] | trace SUITE SEED | crowds\nsuites: {:?}",
+        "usage: paceline-sim FIRST..END [SUITE | jobs] | trace SUITE SEED | crowds\nsuites: {:?}",
         Suite::ALL
     );
     ExitCode::from(2)
@@ -29,85 +35,105 @@ fn run(args: &[&str]) -> Option<()> {
         let mut suites = Suite::ALL.into_iter();
         suites.find(|suite| format!("{suite:?}").eq_ignore_ascii_case(name))
     };
-    let count = |text: &str| text.parse().ok().filter(|cases| *cases >= 5);
-    match args {
+    match *args {
         ["crowds"] => scaling::print_table(1),
         ["trace", suite, seed] => {
             let case = named(suite)?.case(seed.parse().ok()?);
             describe(&case, &case.run(true));
         }
-        [cases, suite] => {
-            let mut results = measure(named(suite)?, count(cases)?);
-            print_table(&[(named(suite)?, results.clone())]);
-            results.sort_by(|a, b| a.1.throughput.total_cmp(&b.1.throughput));
-            println!("\nSlowest:");
-            results.iter().take(12).for_each(|(case, score)| describe(case, score));
-            results.sort_by(|a, b| b.1.refused_per_100().total_cmp(&a.1.refused_per_100()));
-            println!("\nMost refused:");
-            let refused = results.iter().filter(|(_, score)| score.refused > 0);
-            refused.take(10).for_each(|(case, score)| describe(case, score));
+        ["trace", job, seed, distance] => {
+            let jobs = short_jobs(if distance == "far" { FAR } else { NEAR }, seed.parse().ok()?);
+            let (_, case) = jobs.into_iter().find(|(name, _)| *name == job)?;
+            describe(&case, &case.run(true));
         }
-        [] | [_] => {
-            let cases = args.first().map_or(Some(1000), |text| count(text))?;
-            print_table(&Suite::ALL.map(|suite| (suite, measure(suite, cases))));
+        [range, "jobs"] => print_jobs(&seeds(range)?),
+        [range, suite] => {
+            let suite = named(suite)?;
+            let mut results = measure(seeds(range)?.map(|seed| suite.case(seed)).collect());
+            print_row(suite, &results);
+            results.sort_by(|a, b| a.1.throughput.total_cmp(&b.1.throughput));
+            println!("Slowest:");
+            results.iter().take(10).for_each(|(case, score)| describe(case, score));
+            results.sort_by(|a, b| b.1.refused_per_100().total_cmp(&a.1.refused_per_100()));
+            println!("Most refused:");
+            let refused = results.iter().filter(|(_, score)| score.refused > 0);
+            refused.take(8).for_each(|(case, score)| describe(case, score));
+        }
+        [range] => {
+            let seeds = seeds(range)?;
+            println!(
+                "| Suite | Fixed window | Opened window | Sliding log | Sliding counter | Token bucket |"
+            );
+            println!("|---|---|---|---|---|---|");
+            for suite in Suite::ALL {
+                print_row(suite, &measure(seeds.clone().map(|seed| suite.case(seed)).collect()));
+            }
         }
         _ => return None,
     }
     Some(())
 }
 
-fn measure(suite: Suite, cases: u64) -> Vec<(Case, Score)> {
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let share = |first: usize| {
-        let cases = (first as u64..cases).step_by(threads).map(|seed| suite.case(seed));
-        cases.map(|case| (case, case.run(false))).collect::<Vec<_>>()
-    };
-    let mut results: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().expect("a case panicked")).collect()
-    });
-    results.sort_by_key(|(case, _)| case.seed);
-    results
+fn seeds(text: &str) -> Option<Range<u64>> {
+    let (first, end) = text.split_once("..")?;
+    Some(first.parse().ok()?..end.parse().ok()?).filter(|seeds| seeds.start + 5 <= seeds.end)
 }
 
-fn print_table(suites: &[(Suite, Vec<(Case, Score)>)]) {
-    println!(
-        "| Suite | Algorithm | Median | 10th percentile | Worst | At 0.95 or more | With no 429 | 429s per 100: median | 90th percentile |"
-    );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    for (suite, results) in suites {
-        for first in 0..5 {
-            let rows = || results.iter().skip(first).step_by(5);
-            let sorted = |figure: fn(&Score) -> f64| {
-                let mut figures: Vec<f64> = rows().map(|(_, score)| figure(score)).collect();
-                figures.sort_by(f64::total_cmp);
-                move |share: f64| figures[((figures.len() - 1) as f64 * share) as usize]
-            };
-            let percent = |test: fn(&Score) -> bool| {
-                100.0 * rows().filter(|(_, score)| test(score)).count() as f64
-                    / rows().count() as f64
-            };
-            let (speed, refused) =
-                (sorted(|score| score.throughput), sorted(Score::refused_per_100));
-            println!(
-                "| {suite:?} | {:?} | {:.2} | {:.2} | {:.2} | {:.1}% | {:.1}% | {:.2} | {:.2} |",
-                results[first].0.policy.algorithm,
-                speed(0.5),
-                speed(0.1),
-                speed(0.0),
-                percent(|score| score.throughput >= 0.95),
-                percent(|score| score.refused == 0),
-                refused(0.5),
-                refused(0.9),
-            );
-        }
+fn measure(cases: Vec<Case>) -> Vec<(Case, Score)> {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let share = |first: usize| {
+        let mine = cases.iter().skip(first).step_by(threads);
+        mine.map(|case| (*case, case.run(false))).collect::<Vec<_>>()
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("a case panicked")).collect()
+    })
+}
+
+fn percentile<'a>(
+    scores: impl Iterator<Item = &'a Score>,
+    figure: fn(&Score) -> f64,
+    share: f64,
+) -> f64 {
+    let mut figures: Vec<f64> = scores.map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures[((figures.len() - 1) as f64 * share).round() as usize]
+}
+
+/// For each algorithm: the 10th percentile of speed, and the 90th of refusals for each hundred.
+fn print_row(suite: Suite, results: &[(Case, Score)]) {
+    let cells = ALGORITHMS.map(|algorithm| {
+        let scores =
+            || results.iter().filter(|it| it.0.policy.algorithm == algorithm).map(|it| &it.1);
+        let speed = percentile(scores(), |score| score.throughput, 0.1);
+        format!("{speed:.2}, {:.1}", percentile(scores(), Score::refused_per_100, 0.9))
+    });
+    println!("| {suite:?} | {} |", cells.join(" | "));
+}
+
+fn print_jobs(seeds: &Range<u64>) {
+    println!("| Job | Near: median, 10th percentile, 429s per 100 | Far |\n|---|---|---|");
+    for (index, (name, _)) in short_jobs(NEAR, 0).into_iter().enumerate() {
+        let cells = [NEAR, FAR].map(|latency| {
+            let results =
+                measure(seeds.clone().map(|seed| short_jobs(latency, seed)[index].1).collect());
+            let scores = || results.iter().map(|it| &it.1);
+            let [median, low] =
+                [0.5, 0.1].map(|share| percentile(scores(), |it| it.throughput, share));
+            format!(
+                "{median:.3}, {low:.3}, {:.1}",
+                percentile(scores(), Score::refused_per_100, 0.5)
+            )
+        });
+        println!("| {name} | {} |", cells.join(" | "));
     }
 }
 
 fn describe(case: &Case, score: &Score) {
-    let Case { seed, policy, dialect, meaning, latency, callers, .. } = case;
+    let Case { seed, policy, dialect, meaning, latency, callers, twist, .. } = case;
     println!(
-        "seed {seed}: {:?} {}/{:?} {dialect:?} {meaning:?} {latency:?} x{callers}: {:.3}, {} of {} refused",
+        "seed {seed}: {:?} {}/{:?} {dialect:?} {meaning:?} {latency:.0?} x{callers} {twist:.1?}: {:.3}, {} of {} refused",
         policy.algorithm,
         policy.limit,
         policy.window,

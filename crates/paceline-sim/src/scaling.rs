@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_sandbox::{Algorithm, Dialect, Policy, ResetMeaning};
+use paceline_sandbox::{Algorithm, Policy, ResetMeaning};
 use paceline_sim::{Case, Crowd, Worker};
 
 const RUN: Duration = Duration::from_secs(35);
@@ -23,14 +23,9 @@ pub(crate) fn print_table(seed: u64) {
             limits.into_iter().filter(|it| workers < 1000 || it.1 < 10_000)
         {
             let case = Case {
-                policy: Policy::new(algorithm, limit, Duration::from_secs(seconds)),
-                dialect: Dialect::Ietf,
                 meaning: ResetMeaning::Full,
                 latency: Duration::from_millis(40),
-                skew_s: 0,
-                callers: 0,
-                outsider: 0.0,
-                seed,
+                ..Case::new(Policy::new(algorithm, limit, Duration::from_secs(seconds)), seed)
             };
             // Processes are started over one second, and between them can keep 64 in flight.
             let worker = |index| Worker {

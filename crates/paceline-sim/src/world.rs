@@ -1,4 +1,4 @@
-//! The event loop: a server, a network and perhaps an outsider, in virtual time.
+//! The event loop: a server, a network and perhaps another spender, in virtual time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,8 +7,9 @@ use paceline_sandbox::Limiter;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::clients::{Answer, Client};
-use crate::{Case, Score};
+use crate::clients::{Answer, Client, Request};
+use crate::suites::log_uniform;
+use crate::{Case, Twist};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
@@ -23,10 +24,21 @@ impl Clock {
     }
 }
 
+/// What the server saw of one client.
+#[derive(Default)]
+pub(crate) struct ServerLog {
+    pub(crate) accepted: u64,
+    pub(crate) refused: u64,
+    /// What was accepted for each model, in the limit's units.
+    pub(crate) units: Vec<f64>,
+    pub(crate) last_accepted: Duration,
+}
+
 enum Event {
-    Arrival(u64),
-    Answer(u64, Answer),
-    Outsider,
+    Arrival(Request),
+    Answer(Request, Answer),
+    OtherSpender,
+    LimitChanges,
 }
 
 pub(crate) struct World<'a> {
@@ -34,38 +46,48 @@ pub(crate) struct World<'a> {
     trace: bool,
     rng: Xoshiro256PlusPlus,
     clock: Clock,
-    limiter: Limiter,
+    limiters: Vec<Limiter>,
+    /// The cost of the next request to each model.
+    next_costs: Vec<u64>,
     /// By time, then by the order in which they were planned.
     events: BTreeMap<(Duration, u64), Event>,
     planned: u64,
-    in_flight: usize,
-    score: Score,
+    in_flight: Vec<usize>,
+    log: ServerLog,
 }
 
 impl<'a> World<'a> {
     pub(crate) fn new(case: &'a Case, trace: bool) -> Self {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(case.seed);
         let started = Duration::from_secs_f64(1.8e9 + rng.random::<f64>() * 86_400.0);
+        let limiters: Vec<_> =
+            case.policies(Duration::ZERO).into_iter().map(Limiter::new).collect();
         Self {
             case,
             trace,
             rng,
             clock: Clock { elapsed: Duration::ZERO, started },
-            limiter: Limiter::new(case.policy),
+            next_costs: vec![1; limiters.len()],
             events: BTreeMap::new(),
             planned: 0,
-            in_flight: 0,
-            score: Score { accepted: 0, refused: 0, least_remaining: u64::MAX, throughput: 0.0 },
+            in_flight: vec![0; limiters.len()],
+            log: ServerLog { units: vec![0.0; limiters.len()], ..ServerLog::default() },
+            limiters,
         }
     }
 
-    pub(crate) fn run(mut self, client: &mut impl Client, end: Duration) -> Score {
-        if self.case.outsider > 0.0 {
-            self.plan_outsider();
+    pub(crate) fn run(mut self, client: &mut impl Client, end: Duration) -> ServerLog {
+        self.next_costs[0] = self.draw_cost();
+        match self.case.twist {
+            Twist::OtherSpender(_) => self.plan(Duration::ZERO, Event::OtherSpender),
+            Twist::LimitChanges(_) => self.plan(self.case.duration() / 3, Event::LimitChanges),
+            _ => {}
         }
-
-        while self.clock.elapsed < end {
-            let wake = self.send_all(client);
+        let is_done = |log: &ServerLog| self.case.requests.is_some_and(|all| log.accepted >= all);
+        while self.clock.elapsed < end && !is_done(&self.log) {
+            let wake = self.resting_until().or_else(|| {
+                (0..self.limiters.len()).filter_map(|model| self.send_all(client, model)).min()
+            });
             let next = self.events.first_key_value().map(|((at, _), _)| *at);
             let due = next.into_iter().chain(wake).min();
             self.clock.elapsed = due.unwrap_or_else(|| panic!("stuck: {:?}", self.case));
@@ -73,18 +95,35 @@ impl<'a> World<'a> {
                 self.handle_next(client);
             }
         }
-        self.score
+        if self.case.requests.is_some() && !is_done(&self.log) {
+            self.log.last_accepted = end;
+        }
+        self.log
+    }
+
+    fn resting_until(&self) -> Option<Duration> {
+        let Twist::IdleGaps(work, rest) = self.case.twist else { return None };
+        let into =
+            Duration::from_nanos((self.clock.elapsed.as_nanos() % (work + rest).as_nanos()) as u64);
+        (into >= work).then(|| self.clock.elapsed + work + rest - into)
     }
 
     /// Sends what may go now, and returns when the client wants to be asked again.
-    fn send_all(&mut self, client: &mut impl Client) -> Option<Duration> {
-        while self.in_flight < self.case.callers {
-            if let Err(wake) = client.try_send(self.planned, self.clock) {
+    fn send_all(&mut self, client: &mut impl Client, model: usize) -> Option<Duration> {
+        while self.in_flight[model] < self.case.callers {
+            let under_way = self.log.accepted + self.in_flight[model] as u64;
+            let left = self.case.requests.map_or(u64::MAX, |all| all.saturating_sub(under_way));
+            let idle_callers = (self.case.callers - self.in_flight[model]) as u64;
+            let backlog = idle_callers.min(left).checked_sub(1)? as usize;
+            let request =
+                Request { id: self.planned, model, cost: self.next_costs[model], backlog };
+            if let Err(wake) = client.try_send(request, self.clock) {
                 return wake;
             }
-            self.in_flight += 1;
+            self.next_costs[model] = self.draw_cost();
+            self.in_flight[model] += 1;
             let leg = self.leg();
-            self.plan(leg, Event::Arrival(self.planned));
+            self.plan(leg, Event::Arrival(request));
         }
         None
     }
@@ -92,46 +131,61 @@ impl<'a> World<'a> {
     fn handle_next(&mut self, client: &mut impl Client) {
         let now = self.clock.server();
         match self.events.pop_first().map(|(_, event)| event) {
-            Some(Event::Arrival(id)) => {
-                let ruling = self.limiter.spend(now, 1);
-                if ruling.refused_for.is_some() {
-                    self.score.refused += 1;
-                } else {
-                    self.score.accepted += 1;
-                    self.score.least_remaining = self.score.least_remaining.min(ruling.remaining);
-                }
-                if self.trace {
-                    let at = self.clock.elapsed.as_secs_f64();
-                    let status = ruling.refused_for.map_or(200, |_| 429);
-                    println!(
-                        "{at:.3} {status} remaining {} next {:.3?}",
-                        ruling.remaining, ruling.until_next
-                    );
-                }
-                let leg = self.leg();
-                self.plan(leg, Event::Answer(id, Answer { ruling, ruled_at: now }));
+            Some(Event::Arrival(request)) => self.rule_on(request),
+            Some(Event::Answer(request, answer)) => {
+                self.in_flight[request.model] -= 1;
+                client.on_answer(request, self.clock, &answer);
             }
-            Some(Event::Answer(id, answer)) => {
-                self.in_flight -= 1;
-                client.on_answer(id, self.clock, &answer);
+            Some(Event::OtherSpender) => {
+                self.limiters[0].spend(now, 1);
+                let (Twist::OtherSpender(share), policy) = (self.case.twist, self.case.policy)
+                else {
+                    return;
+                };
+                let mean = policy.window.div_f64(policy.limit as f64 * share);
+                let gap = mean.mul_f64(-(1.0 - self.rng.random::<f64>()).ln());
+                self.plan(gap, Event::OtherSpender);
             }
-            Some(Event::Outsider) => {
-                self.limiter.spend(now, 1);
-                self.plan_outsider();
+            Some(Event::LimitChanges) => {
+                self.limiters[0] = Limiter::new(self.case.policies(self.clock.elapsed)[0]);
+                client.on_limit_change(self.clock);
             }
             None => {}
         }
     }
 
-    fn leg(&mut self) -> Duration {
-        self.case.latency.mul_f64(self.rng.random_range(0.25..0.5))
+    fn rule_on(&mut self, request: Request) {
+        let (now, elapsed) = (self.clock.server(), self.clock.elapsed);
+        let ruling = self.limiters[request.model].spend(now, request.cost);
+        if ruling.refused_for.is_some() {
+            self.log.refused += 1;
+        } else {
+            self.log.accepted += 1;
+            self.log.units[request.model] += request.cost as f64;
+            self.log.last_accepted = elapsed;
+        }
+        if self.trace {
+            let (status, left) = (ruling.refused_for.map_or(200, |_| 429), ruling.remaining);
+            println!(
+                "{:.3} {status} model {} remaining {left}",
+                elapsed.as_secs_f64(),
+                request.model
+            );
+        }
+        let policy = self.case.policies(elapsed)[request.model];
+        let leg = self.leg();
+        self.plan(leg, Event::Answer(request, Answer { policy, ruling, ruled_at: now }));
     }
 
-    fn plan_outsider(&mut self) {
-        let policy = self.case.policy;
-        let mean = policy.window.div_f64(policy.limit as f64 * self.case.outsider);
-        let gap = mean.mul_f64(-(1.0 - self.rng.random::<f64>()).ln());
-        self.plan(gap, Event::Outsider);
+    fn draw_cost(&mut self) -> u64 {
+        match self.case.twist {
+            Twist::Costs { most, .. } => log_uniform(&mut self.rng, 20.0, most as f64) as u64,
+            _ => 1,
+        }
+    }
+
+    fn leg(&mut self) -> Duration {
+        self.case.latency.mul_f64(self.rng.random_range(0.125..0.5))
     }
 
     fn plan(&mut self, after: Duration, event: Event) {

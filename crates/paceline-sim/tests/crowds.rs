@@ -19,14 +19,10 @@ fn s(seconds: f64) -> Duration {
 
 fn crowd(algorithm: Algorithm, (limit, window): (u64, f64), workers: usize, seed: u64) -> Crowd {
     let case = Case {
-        policy: Policy::new(algorithm, limit, s(window)),
         dialect: [Dialect::Epoch, Dialect::Delay, Dialect::Ietf][seed as usize % 3],
         meaning: ResetMeaning::Full,
         latency: s([0.004, 0.04][seed as usize % 2]),
-        skew_s: 0,
-        callers: 0,
-        outsider: 0.0,
-        seed,
+        ..Case::new(Policy::new(algorithm, limit, s(window)), seed)
     };
     Crowd { case, workers: vec![Worker::new(8); workers], faults: Vec::new(), duration: s(62.5) }
 }

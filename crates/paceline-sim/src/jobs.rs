@@ -1,0 +1,40 @@
+//! Short jobs against copies of the arena's limiters, where the time spent learning counts most.
+
+use std::time::Duration;
+
+use paceline_sandbox::Algorithm::{
+    FixedWindow, OpenedWindow, SlidingCounter, SlidingLog, TokenBucket,
+};
+use paceline_sandbox::Dialect::{Delay, Epoch, RetryAfter, Silent};
+use paceline_sandbox::{Penalty, Policy, ResetMeaning};
+
+use crate::Case;
+
+/// Each job with the name of the limiter that it copies. A perfect client needs some 20 s.
+pub fn short_jobs(latency: Duration, seed: u64) -> Vec<(&'static str, Case)> {
+    let limit =
+        |algorithm, limit, seconds| Policy::new(algorithm, limit, Duration::from_secs(seconds));
+    let bucket = |rate, burst| Policy { burst: Some(burst), ..limit(TokenBucket, rate, 1) };
+    let counting = Policy { penalty: Penalty::Counts, ..limit(SlidingCounter, 50, 5) };
+    let jobs = [
+        ("express-fixed", limit(OpenedWindow, 60, 5), Epoch, 290),
+        ("fastify-fixed", limit(OpenedWindow, 30, 2), Delay, 308),
+        ("flask-moving", limit(SlidingLog, 50, 4), Epoch, 288),
+        ("flask-counter", limit(SlidingCounter, 50, 4), Epoch, 250),
+        ("throttled-gcra", limit(TokenBucket, 48, 4), Delay, 300),
+        ("nginx-burst", bucket(10, 21), Silent, 240),
+        ("nginx-strict", bucket(10, 2), Silent, 202),
+        ("traefik-bucket", bucket(15, 30), RetryAfter, 330),
+        ("drf-log", limit(SlidingLog, 40, 3), RetryAfter, 310),
+        ("flexible-second", limit(OpenedWindow, 20, 1), RetryAfter, 412),
+        ("flask-fixed-silent", limit(OpenedWindow, 60, 5), Silent, 290),
+        ("flask-counter-silent", limit(SlidingCounter, 50, 4), Silent, 250),
+        ("haproxy-counter", counting, Silent, 220),
+        ("aligned-silent", limit(FixedWindow, 60, 5), Silent, 290),
+    ];
+    let case = |(name, policy, dialect, requests)| {
+        let (meaning, requests) = (ResetMeaning::WindowEnd, Some(requests));
+        (name, Case { dialect, meaning, latency, requests, ..Case::new(policy, seed) })
+    };
+    jobs.into_iter().map(case).collect()
+}
