@@ -202,6 +202,31 @@ class Access(unittest.TestCase):
             self.assertIn("certificate", crowd.said(0))
 
 
+class Permissions(unittest.TestCase):
+    def restrict(self, node):
+        """Gives a user the documented permissions, and no others."""
+        manual = (ARENA.parent / "docs" / "sharing.md").read_text()
+        rule = re.search(r"^ACL SETUSER .*", manual, re.MULTILINE)[0].replace("PASSWORD", "HUSH")
+        self.assertIn("OK", node.ask(*rule.split()))
+
+    def assert_shared(self, url):
+        with Crowd(url, 30) as crowd:
+            self.assertEqual(crowd.finish(), ([0] * 3, 90, 0))
+            self.assertNotIn("keeps to its share", crowd.said(0))
+            self.assertEqual(crowd.status()[0]["limits"][0]["limit"], 60)
+
+    def test_the_documented_list_serves_a_numbered_database(self):
+        with Valkey() as store:
+            self.restrict(store)
+            self.assert_shared(f"redis://paceline:HUSH@{store.address}/3")
+
+    def test_the_documented_list_serves_a_cluster(self):
+        with cluster() as nodes:
+            for node in nodes:
+                self.restrict(node)
+            self.assert_shared(f"redis://paceline:HUSH@{nodes[0].address}")
+
+
 class Arena(unittest.TestCase):
     def test_six_and_forty_processes_are_never_refused(self):
         store = self.enterContext(Valkey())

@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 use hmac::{Hmac, KeyInit, Mac};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use paceline::webhook::{Event, Verifier};
-use paceline::{Client, Pacer, Pager, Paging, Priority, Profile};
-use paceline_core::shared::{Board, Load, Need, Seat};
-use paceline_core::{Decision, Demand, Outcome, Settings, Signal};
+use paceline::{Client, Pacer, Pager, Paging, Profile};
+use paceline_core::sync::{Load, QuotaHandle, SharedState};
+use paceline_core::{Decision, Outcome, PermitRequest, Settings, Signal};
 use paceline_traffic::report::{Record, Report, TimeRange};
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -112,36 +112,32 @@ fn signals_through_a_shared_quota_whose_store_comes_and_goes() {
         from_core("tests/dialects.jsonl").lines().map(|it| it.parse().unwrap()).collect();
     let (mut mutator, mut sent) = (Mutator::new(), 0);
     for round in Mutator::rounds(150) {
-        let mut seats =
-            [0, 1].map(|n| Seat::shared("api", (2 * round + n) as u64, Settings::default()));
+        let mut handles =
+            [0, 1].map(|n| QuotaHandle::new("api", (2 * round + n) as u64, Settings::default()));
         let (mut stored, mut time) = (Vec::new(), Duration::ZERO);
         let first = mutator.0.random_range(0..cases.len() - 3);
         for _ in 0..80 {
             time += Duration::from_millis(*[1, 30, 900, 70_000].choose(&mut mutator.0).unwrap());
-            let seat = &mut seats[mutator.0.random_range(0..2)];
-            let needs =
-                vec![Need { demand: Demand::default(), priority: Priority::Normal, count: 2 }];
-            let errand = seat.errand(time, needs, Load { waiting: 2, in_use: 0, room: 2 }, false);
+            let handle = &mut handles[mutator.0.random_range(0..2)];
+            let wanted = vec![(PermitRequest::default(), 2)];
+            let sync =
+                handle.sync_request(time, Load { wanted, waiting: 2, room: 2, ..Load::default() });
             if mutator.0.random_ratio(1, 5) {
-                seat.on_failure(time, &errand);
+                handle.on_failure(time, &sync);
             } else {
-                let board = Board::decode(&stored).unwrap();
-                assert_eq!(board.is_some(), !stored.is_empty());
-                let haul = errand.run(board, time + Duration::from_secs(1 << 30), time);
-                if let Some(board) = haul.changed() {
-                    assert!(
-                        board.lifetime() >= Duration::from_secs(60),
-                        "{}",
-                        board.overview(time).name
-                    );
-                    stored = board.encode();
+                let state = SharedState::decode(&stored).unwrap();
+                assert_eq!(state.is_some(), !stored.is_empty());
+                let result = sync.apply(state, time + Duration::from_secs(1 << 30), time);
+                if let Some((bytes, lifetime)) = result.write() {
+                    assert!(lifetime >= Duration::from_secs(60));
+                    stored = bytes.to_vec();
                 }
-                seat.on_return(time, &errand, haul);
+                handle.on_synced(time, &sync, result);
             }
-            match seat.request(time, &Demand::default(), Priority::Normal) {
+            match handle.request(time, &PermitRequest::default(), &[]) {
                 Decision::Send(ticket) => {
                     let case = &cases[first + mutator.0.random_range(0..3)];
-                    seat.on_outcome(time, ticket, Outcome::Answered(&mutator.signal(case)));
+                    handle.on_outcome(time, ticket, Outcome::Answered(&mutator.signal(case)));
                     sent += 1;
                 }
                 Decision::Wait(wait) => {

@@ -154,7 +154,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let pacing = pacing.check()?;
     let mut import = Import::new(file, &url, job::state_dir()?);
     import.headers = pacing.headers.clone();
-    import.concurrency = pacing.concurrency;
+    (import.concurrency, import.follows_pacer) = (pacing.concurrency, true);
     import.input = input.into();
     import.expectation = answers.into();
     import.first = first;

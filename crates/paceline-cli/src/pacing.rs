@@ -11,7 +11,7 @@ use paceline::{Builder, Pacer, Preset, Secrets, Settings, Store};
 
 use crate::exit::usage;
 
-const CONCURRENCY: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const INITIAL_CONCURRENCY: usize = 32;
 const MAX_CONCURRENCY: usize = 100_000;
 
 #[derive(clap::Args, Clone, Default)]
@@ -45,15 +45,18 @@ impl PacingArgs {
     }
 
     pub(crate) fn recorded_by(self, recorder: Option<Recorder>) -> Result<Pacing> {
-        let mut settings = self.settings;
-        let concurrency = settings.concurrency.get_or_insert(CONCURRENCY).get();
+        let settings = self.settings;
+        let concurrency = settings.concurrency.map_or(INITIAL_CONCURRENCY, NonZeroUsize::get);
         if concurrency > MAX_CONCURRENCY {
             return Err(usage(format!("the concurrency may be at most {MAX_CONCURRENCY}")));
         }
         let (profile, named) =
             (settings.profile.clone(), settings.store.clone().or_else(Store::name_in_env));
         let needs_store = named.is_some() || settings.require_store;
-        let mut builder = Pacer::builder().settings(settings).preset(Preset::Background);
+        let mut builder = Pacer::builder()
+            .settings(settings)
+            .preset(Preset::Background)
+            .initial_concurrency(INITIAL_CONCURRENCY);
         builder = recorder.into_iter().fold(builder, Builder::record);
         match open_store(named.as_deref()) {
             Ok(store) => builder = builder.store(store),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use paceline::{Pacer, QuotaStatus, Reason};
+use paceline::{LimitStatus, Pacer, QuotaStatus, Reason};
 pub(crate) use paceline_traffic::report::words::span;
 
 /// How often [`Progress::show`] should be called.
@@ -107,9 +107,23 @@ impl Progress {
         if let Some((reason, left)) = wait {
             let until = clock_time(SystemTime::now() + left);
             parts.push(format!("waiting {}, until {until}: {reason}", span(left)));
+        } else if let Some(quota) = quota {
+            parts.extend(match quota.wait {
+                Some((Reason::Concurrency, _)) => Some(format!(
+                    "waiting for {} answers, the most that --concurrency or the API allows at once",
+                    quota.in_flight
+                )),
+                Some((reason, _)) => Some(format!("waiting: {reason}")),
+                None if quota.in_flight > 0 => {
+                    Some(format!("waiting for answers: {}", quota.in_flight))
+                }
+                None => None,
+            });
         }
-        let limits = quota.iter().flat_map(|quota| &quota.limits);
-        parts.extend(limits.take(3).map(|limit| format!("limit {limit}")));
+        let mut limits: Vec<_> = quota.iter().flat_map(|quota| &quota.limits).collect();
+        let share_left = |limit: &LimitStatus| limit.remaining.unwrap_or(0.0) / limit.limit;
+        limits.sort_by(|a, b| share_left(a).total_cmp(&share_left(b)));
+        parts.extend(limits.into_iter().take(3).map(|limit| format!("limit {limit}")));
         self.pacer.secrets().mask(&parts.join(" | ")).into_owned()
     }
 }
@@ -125,6 +139,9 @@ fn eta(count: Count, rate: f64, quota: Option<&QuotaStatus>) -> Option<Duration>
     let left = count.total?.saturating_sub(count.done) as f64;
     let limits =
         quota.iter().flat_map(|quota| &quota.limits).filter(|limit| limit.unit == "requests");
+    // Where each scope has a limit of its own, none of them has all the rest to serve.
+    let limits =
+        limits.clone().filter(|limit| limit.scope.is_empty() || limits.clone().count() == 1);
     let by_limit = limits.filter_map(|limit| {
         Some((left * count.requests_each - limit.remaining.unwrap_or(0.0)) / limit.per_second?)
     });

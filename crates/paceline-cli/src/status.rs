@@ -164,6 +164,7 @@ fn as_json(id: &str, quota: &Overview) -> Value {
     let limit = |limit: &LimitStatus| {
         json!({
             "name": limit.name,
+            "scope": limit.scope,
             "unit": limit.unit,
             "limit": limit.limit,
             "per_second": limit.per_second,

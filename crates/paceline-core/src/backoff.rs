@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use minicbor::{Decode, Encode};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use serde::{Deserialize, Serialize};
 
 /// How patient to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,8 +56,9 @@ pub(crate) fn backoff(hint: Option<f64>, streak: u32, cap: f64) -> f64 {
 }
 
 /// A seeded source of jitter, small enough to store with a quota.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Jitter(pub(crate) u64);
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(transparent)]
+pub(crate) struct Jitter(#[n(0)] pub(crate) u64);
 
 impl Jitter {
     pub(crate) fn draw(&mut self) -> u32 {

@@ -7,28 +7,31 @@
 //! [`Duration`](std::time::Duration) since any fixed start.
 
 mod backoff;
-mod blind;
-mod gauge;
+mod estimate;
 pub mod json;
 pub mod judge;
-mod ledger;
 mod profile;
+mod quantity;
 mod quota;
 mod retry;
+mod schedule;
+mod scope;
 mod settings;
-pub mod shared;
 mod signal;
+pub mod sync;
 pub mod words;
 
 pub use backoff::Preset;
 pub use profile::{InvalidProfile, KeyPromise, Profile};
 pub use quota::{
-    Claim, Decision, Demand, Impossible, LimitStatus, Limiter, Quota, Reason, Route, Status,
+    Claim, Decision, Impossible, LimitStatus, Limiter, PermitRequest, Quota, Reason, Status,
     Ticket, Wait,
 };
 pub use retry::{Attempts, Idempotency, Next, Outcome};
+pub use schedule::{Priority, Turns, Waiting};
+pub use scope::{Class, Classifier, Cost, RequestParts, Scope, ScopeLabel};
 pub use settings::{InvalidSetting, Limit, Reserve, Settings};
 pub use signal::values::parse_duration;
 pub use signal::{
-    ApiError, FieldError, MAX_SIGNAL_BODY, QuotaReport, Signal, Verdict, retry_after,
+    ApiError, FieldError, MAX_SIGNAL_BODY, QuotaReport, Signal, Usage, Verdict, retry_after,
 };

@@ -10,20 +10,28 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::value::to_raw_value;
 
 use crate::json::RawJson;
+use crate::scope::ScopeRule;
 use crate::signal::{Body, fold, scalar};
 use crate::{Verdict, parse_duration};
 
 /// The version of the profile format that this build reads.
 const FORMAT: u32 = 1;
 
-const SOURCES: [&str; 14] = [
+const SOURCES: &[&str] = &[
     include_str!("../profiles/default.toml"),
+    include_str!("../profiles/airtable.toml"),
+    include_str!("../profiles/anthropic.toml"),
+    include_str!("../profiles/azure-openai.toml"),
     include_str!("../profiles/cloudflare.toml"),
     include_str!("../profiles/discord.toml"),
+    include_str!("../profiles/gemini.toml"),
     include_str!("../profiles/github.toml"),
+    include_str!("../profiles/hubspot.toml"),
     include_str!("../profiles/meta.toml"),
     include_str!("../profiles/norbelys.toml"),
+    include_str!("../profiles/notion.toml"),
     include_str!("../profiles/novavms.toml"),
+    include_str!("../profiles/openai.toml"),
     include_str!("../profiles/shopify.toml"),
     include_str!("../profiles/slack.toml"),
     include_str!("../profiles/standard.toml"),
@@ -75,6 +83,8 @@ struct Data {
     concurrency: Option<u32>,
     #[serde(default)]
     limits: Vec<crate::Limit>,
+    #[serde(default)]
+    scopes: Vec<ScopeRule>,
     #[serde(default)]
     secret_path_prefixes: Vec<String>,
     #[serde(default)]
@@ -158,7 +168,10 @@ impl Profile {
 
     /// The built-in profile for this host, or the default.
     pub fn for_host(host: &str) -> Self {
-        let same = |known: &String| known.eq_ignore_ascii_case(host);
+        let host = host.to_ascii_lowercase();
+        let same = |known: &String| {
+            known.strip_prefix('*').map_or(*known == host, |domain| host.ends_with(domain))
+        };
         let serves = |profile: &&Self| profile.0.hosts.iter().any(same);
         BUILT_IN.iter().find(serves).cloned().unwrap_or_default()
     }
@@ -176,6 +189,11 @@ impl Profile {
     /// Limits that the API enforces but does not report.
     pub fn limits(&self) -> &[crate::Limit] {
         &self.0.limits
+    }
+
+    /// What the API's limits are counted by.
+    pub(crate) fn scopes(&self) -> &[ScopeRule] {
+        &self.0.scopes
     }
 
     /// A path segment that starts with one of these is a credential.

@@ -3,7 +3,10 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, Method, StatusCode};
-use paceline_core::{Decision, Demand, Outcome, Profile, Quota, Route, Settings, Signal};
+use paceline_core::{
+    Classifier, Cost, Decision, Outcome, PermitRequest, Profile, Quota, RequestParts, Settings,
+    Signal,
+};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -88,9 +91,30 @@ fn a_quota_survives_any_responses() {
             if now > Duration::from_secs(50 * 365 * 86_400) {
                 break;
             }
-            let route = Route::new(&Method::GET, ["/a", "/b", "/c/d"].choose(&mut rng).unwrap());
-            let cost = *[None, None, Some(0.0), Some(3.0)].choose(&mut rng).unwrap();
-            match quota.request(now, &Demand { route, cost, ..Demand::default() }, &settings) {
+            let (method, headers, path) = (
+                &Method::GET,
+                &HeaderMap::new(),
+                ["/a", "/b", "/c/1/d", "/c/2/d"].choose(&mut rng).unwrap(),
+            );
+            let body = *["", r#"{"model":"m","max_tokens":99}"#].choose(&mut rng).unwrap();
+            let class = Classifier::default().classify(RequestParts {
+                method,
+                path,
+                query: "",
+                headers,
+                body: body.as_bytes(),
+                length: 0,
+            });
+            let cost = Cost {
+                stated: *[None, None, Some(0.0), Some(3.0)].choose(&mut rng).unwrap(),
+                ..class.cost
+            };
+            match quota.request(
+                now,
+                &PermitRequest { scope: class.scope, cost, ..Default::default() },
+                &[],
+                &settings,
+            ) {
                 Decision::Send(ticket) => tickets.push(ticket),
                 Decision::Wait(wait) if tickets.is_empty() => {
                     assert!(wait.until > Some(now), "seed {seed} is stuck: {wait:?}");
@@ -109,13 +133,13 @@ fn a_quota_survives_any_responses() {
                 let outcome = outcomes.get(rng.random_range(0..20)).copied();
                 quota.on_outcome(
                     now,
-                    ticket,
+                    &ticket,
                     outcome.unwrap_or(Outcome::Answered(&signal)),
                     &settings,
                 );
             }
         }
-        assert!(quota.status(now).limits.len() <= 50, "seed {seed}");
+        assert!(quota.status(now).limits.len() <= 150, "seed {seed}");
     }
 }
 

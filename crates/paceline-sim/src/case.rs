@@ -66,6 +66,8 @@ pub struct Score {
     pub accepted: u64,
     /// Requests that it refused.
     pub refused: u64,
+    /// Accepted requests that took the last permit, and so used up the reserve.
+    pub emptied: u64,
     /// Paceline's speed over the oracle's. With another spender, over the share that it leaves.
     pub throughput: f64,
     /// Whether the limiter's own kind stayed among those that Paceline thought possible.
@@ -122,7 +124,8 @@ impl Case {
             }
         };
         let kept_true_model = paced.kept_true_model;
-        Score { accepted: ours.accepted, refused: ours.refused, throughput, kept_true_model }
+        let (accepted, refused, emptied) = (ours.accepted, ours.refused, ours.emptied);
+        Score { accepted, refused, emptied, throughput, kept_true_model }
     }
 
     /// The limit of each model, at a time since the start.

@@ -5,7 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use paceline_core::{
-    Decision, Demand, Outcome, Preset, Profile, Quota, Route, Settings, Signal, Ticket,
+    Classifier, Cost, Decision, Limiter as Kind, Outcome, PermitRequest, Preset, Profile, Quota,
+    RequestParts, Scope, Settings, Signal, Ticket,
 };
 use paceline_sandbox::{Algorithm, Limiter, Penalty, Policy, Ruling};
 
@@ -66,18 +67,33 @@ pub(crate) struct Paced {
     quota: Quota,
     settings: Settings,
     profile: Profile,
+    scopes: Vec<Scope>,
     tickets: BTreeMap<u64, Ticket>,
     pub(crate) kept_true_model: bool,
 }
 
 impl Paced {
     pub(crate) fn new(case: &Case, trace: bool) -> Self {
+        let scope = |model: usize| {
+            let (method, headers, body) =
+                (&Method::POST, &HeaderMap::new(), format!(r#"{{"model":"m{model}"}}"#));
+            let request = RequestParts {
+                method,
+                path: "/v1/chat",
+                query: "",
+                headers,
+                body: body.as_bytes(),
+                length: 0,
+            };
+            Classifier::default().classify(request).scope
+        };
         Self {
             case: *case,
             trace,
             quota: Quota::new(case.seed),
             settings: Settings { preset: Preset::Background, ..Settings::default() },
             profile: Profile::default(),
+            scopes: (0..case.policies(Duration::ZERO).len()).map(scope).collect(),
             tickets: BTreeMap::new(),
             kept_true_model: true,
         }
@@ -86,9 +102,21 @@ impl Paced {
 
 impl Client for Paced {
     fn try_send(&mut self, request: Request, clock: Clock) -> Result<(), Option<Duration>> {
-        let route = Route::new(&Method::POST, "/v1/chat");
-        let demand = Demand { route, backlog: request.backlog, ..Demand::default() };
-        match self.quota.request(clock.elapsed, &demand, &self.settings) {
+        let cost = match self.case.twist {
+            // Each estimate is also up to a tenth off by chance.
+            Twist::Costs { bias, .. } => {
+                request.cost as f64 * bias * (0.9 + (request.cost % 21) as f64 / 100.0)
+            }
+            _ => 0.0,
+        };
+        let cost = Cost { input_tokens: cost as u32, ..Cost::default() };
+        let asked = PermitRequest {
+            scope: self.scopes[request.model],
+            cost,
+            backlog: request.backlog,
+            ..PermitRequest::default()
+        };
+        match self.quota.request(clock.elapsed, &asked, &[], &self.settings) {
             Decision::Send(ticket) => {
                 self.tickets.insert(request.id, ticket);
                 Ok(())
@@ -101,9 +129,22 @@ impl Client for Paced {
     fn on_answer(&mut self, request: Request, clock: Clock, answer: &Answer) {
         let signal = answer.read(&self.case, clock.server(), &self.profile);
         let ticket = self.tickets.remove(&request.id).expect("each answer has a request");
-        self.quota.on_outcome(clock.elapsed, ticket, Outcome::Answered(&signal), &self.settings);
-        if self.trace {
-            self.quota.status(clock.elapsed).limits.iter().for_each(|limit| println!("  {limit}"));
+        self.quota.on_outcome(clock.elapsed, &ticket, Outcome::Answered(&signal), &self.settings);
+        let truth = match self.case.policy.algorithm {
+            Algorithm::FixedWindow | Algorithm::OpenedWindow => Kind::FixedWindow,
+            Algorithm::SlidingLog => Kind::Window,
+            Algorithm::SlidingCounter => Kind::SlidingCounter,
+            Algorithm::TokenBucket => Kind::Bucket,
+        };
+        for limit in self.quota.status(clock.elapsed).limits {
+            self.kept_true_model &= limit.candidates.contains(&truth);
+            if self.trace {
+                println!(
+                    "{:.3}     {limit}; may be {:?}",
+                    clock.elapsed.as_secs_f64(),
+                    limit.candidates
+                );
+            }
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use paceline_core::shared::{Board, Errand, Haul, Load, Need, Priority, Seat};
-use paceline_core::{Decision, Demand, Outcome, Preset, Profile, Settings, Ticket};
+use paceline_core::sync::{Load, QuotaHandle, SharedState, SyncRequest, SyncResult};
+use paceline_core::{
+    Decision, Outcome, PermitRequest, Preset, Priority, Profile, Settings, Ticket,
+};
 use paceline_sandbox::Limiter;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -14,6 +16,10 @@ use crate::clients::Answer;
 
 /// One way to or from the store.
 const STORE_LEG: Duration = Duration::from_micros(250);
+/// The store serves one call at a time. Each takes this long, and more for its bytes.
+const STORE_CALL: Duration = Duration::from_micros(50);
+/// As over a network of one gigabit.
+const STORE_BYTE: Duration = Duration::from_nanos(8);
 /// How long a process waits for a store that does not answer.
 const STORE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -63,30 +69,32 @@ pub struct Tally {
     pub refused: u64,
     /// The most requests that living processes had in flight at once.
     pub most_in_flight: usize,
-    /// Times that the store sent the board.
+    /// Times that the store sent the state.
     pub reads: u64,
-    /// Times that it was asked to replace the board.
+    /// Times that it was asked to replace the state.
     pub writes: u64,
     /// How many of those came too late, and were tried again.
     pub conflicts: u64,
-    /// The size of the board at the end.
-    pub board_bytes: usize,
+    /// The bytes that went to the store and came from it.
+    pub store_bytes: u64,
+    /// The largest that the state was.
+    pub state_bytes: usize,
 }
 
 enum Event {
     Wake(Duration),
     Arrival(Ticket),
     Answer(Ticket, Answer),
-    /// The errand, and how often it has lost a race.
-    Load(Errand, u32),
-    Swap(Errand, u32, Box<Haul>, u64),
-    Return(Errand, Box<Haul>),
-    Timeout(Errand),
+    /// The request, and how often it has lost a race.
+    Load(Box<SyncRequest>, u32),
+    Swap(Box<SyncRequest>, u32, Box<SyncResult>, u64),
+    Return(Box<SyncRequest>, Box<SyncResult>),
+    Timeout(Box<SyncRequest>),
     Fault(Fault),
 }
 
 struct Process {
-    seat: Seat,
+    handle: QuotaHandle,
     in_flight: usize,
     is_away: bool,
     is_dead: bool,
@@ -103,7 +111,8 @@ struct Run<'a> {
     events: BTreeMap<(Duration, u64), (usize, Event)>,
     planned: u64,
     processes: Vec<Process>,
-    board: Option<Board>,
+    stored: Vec<u8>,
+    store_busy_until: Duration,
     /// Changes with every write.
     token: u64,
     frozen_until: Duration,
@@ -137,7 +146,7 @@ impl Crowd {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(self.case.seed);
         let started = Duration::from_secs_f64(1.8e9 + rng.random::<f64>() * 86_400.0);
         let process = |worker: &Worker| Process {
-            seat: Seat::shared("api", rng.random(), worker.settings.clone()),
+            handle: QuotaHandle::new("api", rng.random(), worker.settings.clone()),
             in_flight: 0,
             is_away: false,
             is_dead: false,
@@ -153,7 +162,8 @@ impl Crowd {
             profile: Profile::default(),
             events: BTreeMap::new(),
             planned: 0,
-            board: None,
+            stored: Vec::new(),
+            store_busy_until: Duration::ZERO,
             token: 0,
             frozen_until: Duration::ZERO,
             in_flight: 0,
@@ -169,7 +179,7 @@ impl Crowd {
             run.now = at;
             run.handle(index, event);
         }
-        Tally { board_bytes: run.board.map_or(0, |board| board.encode().len()), ..run.tally }
+        run.tally
     }
 }
 
@@ -198,27 +208,29 @@ impl Run<'_> {
             }
             Event::Answer(ticket, answer) => {
                 let signal = answer.read(&self.crowd.case, server_time, &self.profile);
-                process.seat.on_outcome(now, ticket, Outcome::Answered(&signal));
+                process.handle.on_outcome(now, ticket, Outcome::Answered(&signal));
                 process.in_flight -= 1;
                 self.in_flight -= usize::from(!process.is_dead);
             }
-            Event::Load(errand, _) | Event::Swap(errand, ..) if now < self.frozen_until => {
-                return self.plan(STORE_PATIENCE, index, Event::Timeout(errand));
+            Event::Load(sync, _) | Event::Swap(sync, ..) if now < self.frozen_until => {
+                return self.plan(STORE_PATIENCE, index, Event::Timeout(sync));
             }
-            Event::Load(errand, losses) => return self.load(index, errand, losses),
-            Event::Swap(errand, losses, haul, token) => {
-                return self.swap(index, errand, losses, haul, token);
+            Event::Load(sync, losses) => return self.load(index, sync, losses),
+            Event::Swap(sync, losses, result, token) => {
+                return self.swap(index, sync, losses, result, token);
             }
-            Event::Return(errand, haul) => {
-                process.seat.on_return(now, &errand, *haul);
+            Event::Return(sync, result) => {
+                process.handle.on_synced(now, &sync, *result);
                 process.is_away = false;
             }
-            Event::Timeout(errand) => {
-                process.seat.on_failure(now, &errand);
+            Event::Timeout(sync) => {
+                process.handle.on_failure(now, &sync);
                 process.is_away = false;
             }
             Event::Fault(Fault::Freeze(length)) => return self.frozen_until = now + length,
-            Event::Fault(Fault::Wipe) => return (self.board, self.token) = (None, self.token + 1),
+            Event::Fault(Fault::Wipe) => {
+                return (self.stored, self.token) = (Vec::new(), self.token + 1);
+            }
             Event::Fault(Fault::Kill(victim)) => {
                 self.in_flight -= self.processes[victim].in_flight;
                 return self.processes[victim].is_dead = true;
@@ -227,37 +239,58 @@ impl Run<'_> {
         self.work(index);
     }
 
-    fn load(&mut self, index: usize, errand: Errand, losses: u32) {
+    /// The time until the store has served a call that moves this many bytes.
+    fn serve(&mut self, bytes: usize) -> Duration {
+        self.tally.store_bytes += bytes as u64;
+        self.store_busy_until =
+            self.store_busy_until.max(self.now) + STORE_CALL + STORE_BYTE * bytes as u32;
+        self.store_busy_until - self.now
+    }
+
+    fn load(&mut self, index: usize, sync: Box<SyncRequest>, losses: u32) {
         self.tally.reads += 1;
-        let haul = Box::new(errand.run(self.board.clone(), self.started + self.now, self.now));
-        match haul.changed() {
+        let stored = SharedState::decode(&self.stored).expect("it is this build's own");
+        let result = Box::new(sync.apply(stored, self.started + self.now, self.now));
+        let back = self.serve(self.stored.len()) + STORE_LEG;
+        match result.write() {
             Some(_) => {
-                self.plan(2 * STORE_LEG, index, Event::Swap(errand, losses, haul, self.token))
+                self.plan(back + STORE_LEG, index, Event::Swap(sync, losses, result, self.token))
             }
-            None => self.plan(STORE_LEG, index, Event::Return(errand, haul)),
+            None => self.plan(back, index, Event::Return(sync, result)),
         }
     }
 
-    fn swap(&mut self, index: usize, errand: Errand, losses: u32, haul: Box<Haul>, token: u64) {
+    fn swap(
+        &mut self,
+        index: usize,
+        sync: Box<SyncRequest>,
+        losses: u32,
+        result: Box<SyncResult>,
+        token: u64,
+    ) {
+        let bytes = result.write().map_or(Vec::new(), |(bytes, _)| bytes.to_vec());
+        let back = self.serve(bytes.len()) + STORE_LEG;
         self.tally.writes += 1;
         if token != self.token {
             self.tally.conflicts += 1;
-            let wait = errand.backoff(losses, 4 * STORE_LEG);
-            return self.plan(2 * STORE_LEG + wait, index, Event::Load(errand, losses + 1));
+            let wait = sync.backoff(losses, 2 * (back + STORE_LEG));
+            return self.plan(back + wait + STORE_LEG, index, Event::Load(sync, losses + 1));
         }
-        (self.board, self.token) = (haul.changed().cloned(), token + 1);
-        self.plan(STORE_LEG, index, Event::Return(errand, haul));
+        self.tally.state_bytes = self.tally.state_bytes.max(bytes.len());
+        (self.stored, self.token) = (bytes, token + 1);
+        self.plan(back, index, Event::Return(sync, result));
     }
 
-    /// Sends what may go, starts an errand if one is due, and sets the next alarm.
+    /// Sends what may go, starts a sync if one is due, and sets the next alarm.
     fn work(&mut self, index: usize) {
         let (now, worker) = (self.now, &self.crowd.workers[index]);
         let mut until = None;
         while self.processes[index].in_flight < worker.callers && !self.processes[index].is_dead {
             let process = &mut self.processes[index];
-            let demand =
-                Demand { backlog: worker.callers - process.in_flight - 1, ..Demand::default() };
-            let ticket = match process.seat.request(now, &demand, worker.priority) {
+            let backlog = worker.callers - process.in_flight - 1;
+            let request =
+                PermitRequest { priority: worker.priority, backlog, ..PermitRequest::default() };
+            let ticket = match process.handle.request(now, &request, &[]) {
                 Decision::Send(ticket) => ticket,
                 Decision::Wait(wait) => {
                     until = wait.until;
@@ -271,17 +304,27 @@ impl Run<'_> {
             self.plan(leg, index, Event::Arrival(ticket));
         }
         let process = &mut self.processes[index];
-        let mut visit = process.seat.next_visit().filter(|_| !process.is_away && !process.is_dead);
-        if visit.take_if(|at| *at <= now).is_some() {
+        let mut next_sync =
+            process.handle.next_sync().filter(|_| !process.is_away && !process.is_dead);
+        if next_sync.take_if(|at| *at <= now).is_some() {
             let count = worker.callers - process.in_flight;
-            let demand = Demand { backlog: count.saturating_sub(1), ..Demand::default() };
-            let needs = vec![Need { demand, priority: worker.priority, count }];
-            let load = Load { waiting: count, in_use: process.in_flight, room: count };
-            let errand = process.seat.errand(now, needs, load, false);
+            let backlog = count.saturating_sub(1);
+            let wanted = vec![(
+                PermitRequest { priority: worker.priority, backlog, ..PermitRequest::default() },
+                count,
+            )];
+            let load = Load {
+                wanted,
+                waiting: count,
+                in_use: process.in_flight,
+                room: count,
+                leaves: false,
+            };
+            let sync = Box::new(process.handle.sync_request(now, load));
             process.is_away = true;
-            self.plan(STORE_LEG, index, Event::Load(errand, 0));
+            self.plan(STORE_LEG, index, Event::Load(sync, 0));
         }
-        let wakes = until.into_iter().chain(visit).min();
+        let wakes = until.into_iter().chain(next_sync).min();
         if let Some(at) = wakes.filter(|at| self.processes[index].wakes.is_none_or(|old| *at < old))
         {
             self.processes[index].wakes = wakes;

@@ -113,7 +113,9 @@ fn print_row(suite: Suite, results: &[(Case, Score)]) {
 }
 
 fn print_jobs(seeds: &Range<u64>) {
-    println!("| Job | Near: median, 10th percentile, 429s per 100 | Far |\n|---|---|---|");
+    println!(
+        "| Job | Near: median, 10th percentile, 429s per 100, times emptied | Far |\n|---|---|---|"
+    );
     for (index, (name, _)) in short_jobs(NEAR, 0).into_iter().enumerate() {
         let cells = [NEAR, FAR].map(|latency| {
             let results =
@@ -121,10 +123,9 @@ fn print_jobs(seeds: &Range<u64>) {
             let scores = || results.iter().map(|it| &it.1);
             let [median, low] =
                 [0.5, 0.1].map(|share| percentile(scores(), |it| it.throughput, share));
-            format!(
-                "{median:.3}, {low:.3}, {:.1}",
-                percentile(scores(), Score::refused_per_100, 0.5)
-            )
+            let refused = percentile(scores(), Score::refused_per_100, 0.5);
+            let emptied = percentile(scores(), |it| it.emptied as f64, 0.9);
+            format!("{median:.3}, {low:.3}, {refused:.1}, {emptied}")
         });
         println!("| {name} | {} |", cells.join(" | "));
     }

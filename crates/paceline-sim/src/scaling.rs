@@ -9,19 +9,17 @@ const RUN: Duration = Duration::from_secs(35);
 
 pub(crate) fn print_table(seed: u64) {
     println!(
-        "| Workers | Limiter | Limit | Of the limit | 429s | Least and most for a worker | Reads a second | Writes a second | Of which lost | Board |"
+        "| Workers | Limiter | Limit | Of the limit | 429s | Least and most for a worker | Reads a second | Writes a second | Of which lost | State | To and from the store |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|---|");
     let limits = [
         (Algorithm::FixedWindow, 600, 10),
         (Algorithm::TokenBucket, 60, 1),
         (Algorithm::FixedWindow, 10_000, 10),
+        (Algorithm::TokenBucket, 1000, 1),
     ];
     for workers in [6, 40, 200, 1000] {
-        // The last takes too long to simulate with the largest crowd.
-        for (algorithm, limit, seconds) in
-            limits.into_iter().filter(|it| workers < 1000 || it.1 < 10_000)
-        {
+        for (algorithm, limit, seconds) in limits {
             let case = Case {
                 meaning: ResetMeaning::Full,
                 latency: Duration::from_millis(40),
@@ -42,7 +40,7 @@ pub(crate) fn print_table(seed: u64) {
             let shares = tally.shares(workers, Duration::ZERO..RUN);
             let each_second = |count: u64| count / RUN.as_secs();
             println!(
-                "| {workers} | {algorithm:?} | {limit} per {seconds} s | {:.2} | {} | {} to {} | {} | {} | {} | {:.0} kB |",
+                "| {workers} | {algorithm:?} | {limit} per {seconds} s | {:.2} | {} | {} to {} | {} | {} | {} | {:.1} kB | {:.1} MB/s |",
                 tally.accepted.len() as f64 / case.best(RUN) as f64,
                 tally.refused,
                 shares.iter().min().unwrap_or(&0),
@@ -50,7 +48,8 @@ pub(crate) fn print_table(seed: u64) {
                 each_second(tally.reads),
                 each_second(tally.writes),
                 each_second(tally.conflicts),
-                tally.board_bytes as f64 / 1000.0,
+                tally.state_bytes as f64 / 1e3,
+                each_second(tally.store_bytes) as f64 / 1e6,
             );
         }
     }

@@ -29,6 +29,7 @@ impl Clock {
 pub(crate) struct ServerLog {
     pub(crate) accepted: u64,
     pub(crate) refused: u64,
+    pub(crate) emptied: u64,
     /// What was accepted for each model, in the limit's units.
     pub(crate) units: Vec<f64>,
     pub(crate) last_accepted: Duration,
@@ -53,6 +54,7 @@ pub(crate) struct World<'a> {
     events: BTreeMap<(Duration, u64), Event>,
     planned: u64,
     in_flight: Vec<usize>,
+    sent: Vec<u64>,
     log: ServerLog,
 }
 
@@ -71,6 +73,7 @@ impl<'a> World<'a> {
             events: BTreeMap::new(),
             planned: 0,
             in_flight: vec![0; limiters.len()],
+            sent: vec![0; limiters.len()],
             log: ServerLog { units: vec![0.0; limiters.len()], ..ServerLog::default() },
             limiters,
         }
@@ -85,9 +88,7 @@ impl<'a> World<'a> {
         }
         let is_done = |log: &ServerLog| self.case.requests.is_some_and(|all| log.accepted >= all);
         while self.clock.elapsed < end && !is_done(&self.log) {
-            let wake = self.resting_until().or_else(|| {
-                (0..self.limiters.len()).filter_map(|model| self.send_all(client, model)).min()
-            });
+            let wake = self.resting_until().or_else(|| self.send_all(client));
             let next = self.events.first_key_value().map(|((at, _), _)| *at);
             let due = next.into_iter().chain(wake).min();
             self.clock.elapsed = due.unwrap_or_else(|| panic!("stuck: {:?}", self.case));
@@ -109,23 +110,32 @@ impl<'a> World<'a> {
     }
 
     /// Sends what may go now, and returns when the client wants to be asked again.
-    fn send_all(&mut self, client: &mut impl Client, model: usize) -> Option<Duration> {
-        while self.in_flight[model] < self.case.callers {
-            let under_way = self.log.accepted + self.in_flight[model] as u64;
-            let left = self.case.requests.map_or(u64::MAX, |all| all.saturating_sub(under_way));
-            let idle_callers = (self.case.callers - self.in_flight[model]) as u64;
-            let backlog = idle_callers.min(left).checked_sub(1)? as usize;
-            let request =
-                Request { id: self.planned, model, cost: self.next_costs[model], backlog };
-            if let Err(wake) = client.try_send(request, self.clock) {
-                return wake;
+    fn send_all(&mut self, client: &mut impl Client) -> Option<Duration> {
+        let (mut open, mut wake) = (Vec::from_iter(0..self.limiters.len()), None);
+        while !open.is_empty() {
+            // The model that has had the fewest goes first, as in one queue of mixed requests.
+            open.sort_by_key(|model| self.sent[*model]);
+            if let Err(until) = self.send(client, open[0]) {
+                wake = wake.into_iter().chain(until).min();
+                open.remove(0);
             }
-            self.next_costs[model] = self.draw_cost();
-            self.in_flight[model] += 1;
-            let leg = self.leg();
-            self.plan(leg, Event::Arrival(request));
         }
-        None
+        wake
+    }
+
+    fn send(&mut self, client: &mut impl Client, model: usize) -> Result<(), Option<Duration>> {
+        let under_way = self.log.accepted + self.in_flight[model] as u64;
+        let left = self.case.requests.map_or(u64::MAX, |all| all.saturating_sub(under_way));
+        let idle_callers = (self.case.callers - self.in_flight[model]) as u64;
+        let backlog = idle_callers.min(left).checked_sub(1).ok_or(None)? as usize;
+        let request = Request { id: self.planned, model, cost: self.next_costs[model], backlog };
+        client.try_send(request, self.clock)?;
+        self.next_costs[model] = self.draw_cost();
+        self.in_flight[model] += 1;
+        self.sent[model] += 1;
+        let leg = self.leg();
+        self.plan(leg, Event::Arrival(request));
+        Ok(())
     }
 
     fn handle_next(&mut self, client: &mut impl Client) {
@@ -161,6 +171,7 @@ impl<'a> World<'a> {
             self.log.refused += 1;
         } else {
             self.log.accepted += 1;
+            self.log.emptied += u64::from(ruling.remaining == 0);
             self.log.units[request.model] += request.cost as f64;
             self.log.last_accepted = elapsed;
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use http::Method;
-use paceline_core::{LimitStatus, QuotaReport};
+use paceline_core::{LimitStatus, QuotaReport, Signal};
 
 use crate::format::{Endpoint, LimitSample, OTHERS, Second, unix_seconds};
 use crate::retries::{Conduct, Ending, RetryDetector, is_word};
@@ -13,7 +13,7 @@ use crate::retries::{Conduct, Ending, RetryDetector, is_word};
 /// Between two writes, an origin's further keys are counted together, and so are further endpoints of a key.
 const MAX_QUOTAS: usize = 16;
 const MAX_ENDPOINTS: usize = 12;
-const MAX_READINGS: usize = 16;
+const MAX_READINGS: usize = 64;
 const MAX_SEGMENTS: usize = 6;
 
 /// A quota, as the record sees it.
@@ -65,7 +65,7 @@ impl TrafficBuffer {
         open_second.second.waited_ms += waited;
         open_second.second.longest_wait_ms = open_second.second.longest_wait_ms.max(waited);
         if let Ending::Answered(signal) = exchange.ending {
-            signal.quotas.iter().for_each(|report| open_second.read(report, !signal.throttled()));
+            signal.quotas.iter().for_each(|report| open_second.read(report, signal));
         }
         let (conduct, is_refusal) = (&exchange.conduct, exchange.ending.is_refusal());
         let counts = open_second.endpoint(exchange, mask);
@@ -116,19 +116,23 @@ impl TrafficBuffer {
 }
 
 impl OpenSecond {
-    fn read(&mut self, report: &QuotaReport, is_accepted: bool) {
+    fn read(&mut self, report: &QuotaReport, signal: &Signal) {
         let Some(remaining) = report.remaining.filter(|_| report.unit != "concurrent-requests")
         else {
             return;
         };
         let readings = &mut self.second.limits;
         let is_same = |it: &LimitSample| {
-            it.limit == report.limit && it.name == report.name && it.unit == report.unit
+            it.limit == report.limit
+                && it.name == report.name
+                && it.unit == report.unit
+                && it.scope == signal.scope.as_str()
         };
         let index = readings.iter().position(is_same).unwrap_or(readings.len());
         if index == readings.len() && index < MAX_READINGS {
             readings.push(LimitSample {
                 name: report.name.clone(),
+                scope: signal.scope.to_string(),
                 unit: report.unit.to_string(),
                 limit: report.limit,
                 is_stated: report.window.is_some(),
@@ -144,7 +148,7 @@ impl OpenSecond {
                 Some(reading.least_remaining.map_or(remaining, |it| it.min(remaining)));
             reading.longest_reset =
                 reading.longest_reset.max(report.reset.map(|left| left.as_secs()));
-            reading.accepted += u64::from(is_accepted);
+            reading.accepted += u64::from(!signal.throttled());
         }
     }
 
@@ -180,15 +184,21 @@ impl OpenSecond {
             .and_then(Weak::upgrade)
             .map(|quota| quota.limits())
             .unwrap_or_default();
-        for limit in known {
-            let is_same = |it: &&mut LimitSample| {
-                it.name == limit.name
-                    && it.unit == limit.unit
-                    && it.limit.is_none_or(|size| size == limit.limit)
+        for reading in &mut self.second.limits {
+            let is_alike = |limit: &&LimitStatus| {
+                (&limit.name, &limit.unit) == (&reading.name, &reading.unit)
+                    && reading.limit.is_none_or(|size| size == limit.limit)
             };
-            if let Some(reading) = self.second.limits.iter_mut().find(is_same) {
-                reading.per_second = reading.per_second.or(limit.per_second);
-            } else if !limit.reported {
+            let alike: Vec<_> = known.iter().filter(is_alike).collect();
+            // A reading keeps its request's scope only where that tells two limits apart.
+            let own = alike.iter().find(|limit| alike.len() == 1 || limit.scope == reading.scope);
+            reading.per_second = reading.per_second.or(own.and_then(|limit| limit.per_second));
+            if alike.len() < 2 {
+                reading.scope = own.map(|limit| limit.scope.clone()).unwrap_or_default();
+            }
+        }
+        for limit in known {
+            if !limit.reported {
                 self.second.limits.push(LimitSample {
                     unit: limit.unit,
                     limit: Some(limit.limit),

@@ -110,6 +110,9 @@ pub struct LimitSample {
     /// The server's name for it, or empty.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
+    /// The model or endpoint that it is for, or empty if it is for all.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub scope: String,
     /// What it counts.
     pub unit: String,
     /// Its size.

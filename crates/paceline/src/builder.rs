@@ -70,7 +70,14 @@ impl Builder {
         self.with(|config| config.settings.profile = Some(profile))
     }
 
-    /// The most requests that this pacer has in flight on one quota. The default is 64.
+    /// Unless [`concurrency`](Self::concurrency) is set, this many may be in flight on one quota at
+    /// first; the default is 64. That grows to 512 while a reported quota has room and answers come
+    /// no slower.
+    pub fn initial_concurrency(self, first: usize) -> Self {
+        self.with(|config| config.initial_concurrency = Some(first.max(1)))
+    }
+
+    /// The most requests that this pacer ever has in flight on one quota.
     pub fn concurrency(self, most: usize) -> Self {
         self.with(|config| config.settings.concurrency = NonZeroUsize::new(most.max(1)))
     }

@@ -19,6 +19,7 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(20 * 365 * 86_400);
 pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) preset: Preset,
+    pub(crate) initial_concurrency: Option<usize>,
     pub(crate) max_queue: Option<usize>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) retries: Option<u32>,
@@ -56,8 +57,10 @@ impl Config {
         }
     }
 
-    pub(crate) fn concurrency(&self) -> usize {
-        self.settings.concurrency.map_or(CONCURRENCY, usize::from)
+    /// The most in flight on one quota at first, and whether that may grow.
+    pub(crate) fn concurrency(&self) -> (usize, bool) {
+        let stated = self.settings.concurrency.map(usize::from);
+        (stated.or(self.initial_concurrency).unwrap_or(CONCURRENCY), stated.is_none())
     }
 
     pub(crate) fn timeout(&self, method: &http::Method) -> Duration {

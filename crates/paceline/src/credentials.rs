@@ -1,6 +1,7 @@
 //! Credentials, which are attached after the wait and only for their own origin.
 
 use std::pin::Pin;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -39,6 +40,8 @@ pub(crate) enum Source {
     Provided {
         fetch: Box<dyn Fn() -> Fetch + Send + Sync>,
         current: Mutex<Option<(HeaderValue, Option<Instant>)>>,
+        /// Whose the first token was.
+        account: OnceLock<Vec<u8>>,
     },
 }
 
@@ -88,7 +91,11 @@ impl Source {
         F: Fn() -> T + Send + Sync + 'static,
         T: Future<Output = Result<Token, BoxError>> + Send + 'static,
     {
-        Self::Provided { fetch: Box::new(move || Box::pin(provider())), current: Mutex::new(None) }
+        Self::Provided {
+            fetch: Box::new(move || Box::pin(provider())),
+            current: Mutex::new(None),
+            account: OnceLock::new(),
+        }
     }
 
     /// The value to send now. A provider's token is replaced if it equals `rejected`.
@@ -96,9 +103,9 @@ impl Source {
         &self,
         rejected: Option<&HeaderValue>,
     ) -> Result<HeaderValue, BoxError> {
-        let (fetch, current) = match self {
+        let (fetch, current, account) = match self {
             Self::Fixed(value) => return Ok(value.clone()),
-            Self::Provided { fetch, current } => (fetch, current),
+            Self::Provided { fetch, current, account } => (fetch, current, account),
         };
         // Held across the fetch, so that one refresh serves everyone.
         let mut current = current.lock().await;
@@ -112,6 +119,7 @@ impl Source {
         let token = fetch().await?;
         let mut value = HeaderValue::try_from(format!("Bearer {}", token.value.expose_secret()))?;
         value.set_sensitive(true);
+        account.get_or_init(|| crate::account::of_authorization(value.as_bytes()).into_owned());
         // Replaced a little early, so that it does not expire on the way.
         let usable = |lifetime: Duration| lifetime - (lifetime / 10).min(Duration::from_secs(30));
         let expiry = token.lifetime.and_then(|lifetime| asked.checked_add(usable(lifetime)));

@@ -27,6 +27,7 @@
 //! # #[cfg(not(feature = "client"))] fn main() {}
 //! ```
 
+mod account;
 mod body;
 mod builder;
 #[cfg(feature = "client")]
@@ -65,9 +66,10 @@ pub use layer::{Pace, PaceLayer};
 pub use options::Options;
 pub use paceline_core::json::RawJson;
 pub use paceline_core::judge;
-pub use paceline_core::shared::{Overview, Priority};
+pub use paceline_core::sync::Overview;
 pub use paceline_core::{
-    ApiError, FieldError, Limit, LimitStatus, Limiter, Preset, Profile, Reason, Reserve, Verdict,
+    ApiError, FieldError, Limit, LimitStatus, Limiter, Preset, Priority, Profile, Reason, Reserve,
+    Verdict,
 };
 #[cfg(feature = "client")]
 pub use paceline_pages::{Doubt, End, Page, Paging, Plan, Position, Style};

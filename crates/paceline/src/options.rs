@@ -20,6 +20,7 @@ use crate::{AttemptHook, Priority};
 #[must_use]
 pub struct Options {
     pub(crate) cost: Option<f64>,
+    pub(crate) scope: Option<Arc<str>>,
     pub(crate) priority: Option<Priority>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) leave_within: Option<Duration>,
@@ -42,6 +43,12 @@ impl Options {
     pub fn cost(self, cost: f64) -> Self {
         let cost = Some(cost).filter(|cost| cost.is_finite() && *cost >= 0.0);
         Self { cost, ..self }
+    }
+
+    /// Says that the API counts this request under a limit of its own, which it shares only with
+    /// requests that give the same name. A limit `per tenant` counts by this name too.
+    pub fn scope(self, name: &str) -> Self {
+        Self { scope: Some(name.into()), ..self }
     }
 
     /// Its place in the queue.

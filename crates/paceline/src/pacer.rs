@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::HeaderMap;
+use paceline_core::{PermitRequest, RequestParts};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
@@ -16,7 +17,7 @@ use crate::config::Config;
 use crate::credentials::Source;
 use crate::queue::QuotaQueue;
 use crate::target::Target;
-use crate::{Profile, QuotaStatus, Secrets, redact};
+use crate::{Profile, QuotaStatus, Secrets, account};
 
 /// When there are this many quotas, the idler half is dropped.
 const MAX_QUOTAS: usize = 4096;
@@ -77,6 +78,47 @@ impl Pacer {
         let queues = self.0.queues.read();
         queues.past_refusals
             + queues.by_key.values().map(|queue| queue.status().refusals).sum::<u64>()
+    }
+
+    /// The most requests that may be in flight on any one quota just now.
+    pub fn concurrency(&self) -> usize {
+        let queues = self.0.queues.read();
+        queues
+            .by_key
+            .values()
+            .map(|queue| queue.concurrency())
+            .max()
+            .unwrap_or(self.0.config.concurrency().0)
+    }
+
+    /// Whether some requests wait for a limit, while others could go if they were made.
+    pub fn is_held_by_limit(&self) -> bool {
+        self.0.queues.read().by_key.values().any(|queue| queue.is_held_by_limit())
+    }
+
+    /// A number that is the same for requests that wait in one line, and how many are in this
+    /// request's line now. With it a job can read ahead, past the requests of a spent scope.
+    pub fn line_for(
+        &self,
+        method: &http::Method,
+        url: &url::Url,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> (u64, usize) {
+        let target = Target::of_url(url);
+        let queue = self.queue(&target, headers);
+        let class = queue.classifier.classify(RequestParts {
+            method,
+            path: target.path,
+            query: target.query,
+            headers,
+            body,
+            length: body.len() as u64,
+        });
+        let priority = self.0.config.settings.priority.unwrap_or_default();
+        let (lane, waiting) =
+            queue.lane_for(&PermitRequest { scope: class.scope, priority, ..Default::default() });
+        (self.0.hasher.hash_one(lane), waiting)
     }
 
     /// Ends every pause and finds the limits out afresh, as when a plan has been raised.
@@ -150,20 +192,35 @@ impl Pacer {
         self.0.queues.read().by_key.values().cloned().collect()
     }
 
+    /// A shared quota is named after its account, which only a provider's first token shows.
+    pub(crate) async fn learn_account(&self, target: &Target<'_>) {
+        let config = &self.0.config;
+        let bound = config.credentials.iter().filter(|it| target.is_at(&it.origin));
+        for credential in
+            bound.filter(|_| config.store.is_some() && config.settings.quota.is_none())
+        {
+            if matches!(&credential.source, Source::Provided { account, .. } if account.get().is_none())
+            {
+                // The first attempt asks again, and reports the failure.
+                let _ = Box::pin(credential.source.value(None)).await;
+            }
+        }
+    }
+
     /// The quota that a request spends.
     pub(crate) fn queue(&self, target: &Target, headers: &HeaderMap) -> Arc<QuotaQueue> {
         let config = &self.0.config;
-        let own = redact::identity(headers, target.query);
+        let own = account::identity(headers, target.query);
         let key = match config.settings.quota {
             Some(_) => 0,
-            None => self.0.hasher.hash_one((target.scheme, target.host, target.port, own)),
+            None => self.0.hasher.hash_one((target.scheme, target.host, target.port, &own)),
         };
         if let Some(queue) = self.0.queues.read().by_key.get(&key) {
             return queue.clone();
         }
         let mut queues = self.0.queues.write();
         queues.drop_idle();
-        let queue = queues.by_key.entry(key).or_insert_with(|| self.open_queue(target, own));
+        let queue = queues.by_key.entry(key).or_insert_with(|| self.open_queue(target, &own));
         if self.0.stopped.load(Ordering::SeqCst) {
             queue.stop();
         }
@@ -176,11 +233,18 @@ impl Pacer {
         let mut digest = Sha256::new().chain_update(&name).chain_update([0]);
         if config.settings.quota.is_none() {
             let bound = config.credentials.iter().filter(|it| target.is_at(&it.origin));
-            let fixed = bound.filter_map(|credential| match &credential.source {
-                Source::Fixed(value) => Some(value.as_bytes()),
-                Source::Provided { .. } => None,
-            });
-            fixed.chain([own]).for_each(|part| digest.update(part));
+            for credential in bound {
+                match &credential.source {
+                    Source::Fixed(value) => {
+                        digest.update(account::of_authorization(value.as_bytes()))
+                    }
+                    // With no token yet, nothing shows whose it is, so it shares with nobody.
+                    Source::Provided { account, .. } => {
+                        digest.update(account.get_or_init(|| uuid::Uuid::new_v4().into()))
+                    }
+                }
+            }
+            digest.update(own);
         }
         let id = hex::encode(&digest.finalize()[..16]);
         let profile = self.profile(target.host);

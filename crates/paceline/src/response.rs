@@ -43,7 +43,7 @@ pub struct ResponseBody<B> {
     pub(crate) start: Bytes,
     trailers: Option<HeaderMap>,
     rest: Option<Pin<Box<B>>>,
-    pub(crate) slot: Option<Slot>,
+    pub(crate) slot: Option<Box<Slot>>,
     pub(crate) flaw: Option<Flaw>,
 }
 
@@ -182,6 +182,9 @@ where
             Some(rest) => ready!(rest.as_mut().poll_frame(cx)),
             None => None,
         };
+        if let (Some(Ok(frame)), Some(slot)) = (&frame, &mut self.slot) {
+            frame.data_ref().inspect(|data| slot.on_data(data));
+        }
         if !matches!(frame, Some(Ok(_))) || self.is_end_stream() {
             (self.rest, self.slot) = (None, None);
         }

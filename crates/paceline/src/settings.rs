@@ -24,7 +24,7 @@ const MAX_PROFILE_BYTES: u64 = 1 << 20;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The most requests that this process has in flight on one quota (by default 32 for a job, 1024 in a proxy, 64 in the library)
+    /// The most requests that this process has in flight on one quota (by default a job starts at 32 and grows while a reported quota has room; 1024 in a proxy)
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub concurrency: Option<NonZeroUsize>,
     /// The longest silence within one attempt (by default 60s for a read; 10m for a write, or in a proxy)
@@ -35,7 +35,7 @@ pub struct Settings {
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME|FILE", value_parser = Settings::load_profile))]
     #[serde(deserialize_with = "profile")]
     pub profile: Option<Profile>,
-    /// A ceiling such as 600/min or 20/5s; may be repeated
+    /// A ceiling such as 600/min, '5/s per model' or '80/min for POST'; may be repeated
     #[cfg_attr(feature = "clap", arg(long = "limit", value_name = "COUNT/SPAN"))]
     pub limits: Vec<Limit>,
     /// Leave this much of each reported quota for others, such as 50 or 30%

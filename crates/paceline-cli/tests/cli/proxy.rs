@@ -186,8 +186,8 @@ async fn an_abandoned_request_is_never_sent_and_a_long_wait_is_refused_at_once()
             && (2..=4).contains(&wait)
     );
 
-    let post = "POST /gone HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n{}";
-    let callers = (proxy.open(post).await, proxy.open(post).await);
+    let gone = "GET /?gone HTTP/1.1\r\nhost: x\r\n\r\n";
+    let callers = (proxy.open(gone).await, proxy.open(gone).await);
     tokio::time::sleep(Duration::from_millis(300)).await;
     assert!(
         proxy
@@ -204,7 +204,7 @@ async fn an_abandoned_request_is_never_sent_and_a_long_wait_is_refused_at_once()
     drop(callers);
     tokio::time::sleep(Duration::from_millis(300)).await;
     assert_eq!(status(proxy.get("/")).await, 200);
-    assert!(api.seen().iter().all(|seen| seen.uri != "/gone"));
+    assert!(api.seen().iter().all(|seen| seen.uri != "/?gone"));
 }
 
 #[tokio::test]

@@ -114,7 +114,7 @@ async fn a_damaged_or_unwritable_state_directory_stops_nothing() {
     std::fs::remove_file(scratch.path("state")).unwrap();
     scratch.run("send in").await.exits(0);
     let folder =
-        scratch.path("state/quotas").join(quotas(&scratch).await[0]["id"].as_str().unwrap());
+        scratch.path("state/quotas-2").join(quotas(&scratch).await[0]["id"].as_str().unwrap());
     for file in std::fs::read_dir(folder).unwrap() {
         std::fs::write(file.unwrap().path(), "\u{1}damaged").unwrap();
     }

@@ -106,7 +106,7 @@ async fn jobs_that_were_killed_half_done_carry_on() {
 }
 
 #[tokio::test]
-async fn an_inbox_a_quota_and_a_record_are_read() {
+async fn an_inbox_and_a_record_are_read_and_an_old_quota_is_passed_over() {
     let scratch = Scratch::new();
     place("inbox-1.sqlite", scratch.path("state/webhooks/novavms.sqlite"));
     let event = scratch.run("webhooks list --json").await.exits(0).records().remove(0);
@@ -117,7 +117,7 @@ async fn an_inbox_a_quota_and_a_record_are_read() {
 
     place("quota-1.bin", scratch.path("state/quotas/ab/token"));
     scratch.write("state/quotas/ab/head.token.99999999999", "");
-    assert!(scratch.run("status").await.exits(0).stdout.contains("600 requests"));
+    assert!(!scratch.run("status").await.exits(0).stdout.contains("600 requests"));
 
     place("traffic-1.jsonl", scratch.path("state/traffic/1.jsonl"));
     assert!(

@@ -3,17 +3,21 @@
 use std::fmt;
 use std::time::Duration;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::Route;
+use crate::quantity::{Time, Units};
+use crate::{Cost, Priority, Scope};
 
 /// A request that wants to leave.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Demand<'a> {
-    /// Where it goes.
-    pub route: Route,
-    /// Its cost, if the caller knows it.
-    pub cost: Option<f64>,
+pub struct PermitRequest {
+    /// What it may be counted by.
+    pub scope: Scope,
+    /// What it is expected to cost.
+    pub cost: Cost,
+    /// Its place among those that wait.
+    pub priority: Priority,
     /// When it must have left. Jitter is cut to fit.
     pub deadline: Option<Duration>,
     /// The longest wait that it will sit through. No permit is held back for longer.
@@ -22,8 +26,6 @@ pub struct Demand<'a> {
     pub failed_at: Option<Duration>,
     /// How many requests wait behind it.
     pub backlog: usize,
-    /// Limits that earlier requests are waiting for, which this one may not take from.
-    pub yields_to: &'a [Claim],
 }
 
 /// Whether a request may leave.
@@ -47,14 +49,33 @@ pub struct Impossible {
     pub limit: f64,
 }
 
-/// Permission for one attempt.
-#[derive(Debug, PartialEq, Eq)]
+/// Permission for one attempt. It carries all that is known of the attempt, so that a shared quota
+/// need not store it.
+#[derive(Debug)]
 #[must_use]
 pub struct Ticket {
     pub(crate) id: u64,
     /// The lease of the process that it was issued to.
     pub(crate) holder: u32,
-    pub(crate) route: Route,
+    pub(crate) scope: Scope,
+    pub(crate) cost: Cost,
+    pub(crate) sent: Time,
+    /// How many were in flight as it left, itself included.
+    pub(crate) depth: u32,
+    pub(crate) failed_at: Option<Time>,
+    pub(crate) charges: Vec<(LimitId, Units)>,
+}
+
+/// One of a quota's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[cbor(flat)]
+pub(crate) enum LimitId {
+    #[n(0)]
+    Reported(#[n(0)] u32),
+    #[n(1)]
+    Unreported(#[n(0)] u32),
+    #[n(2)]
+    Stated(#[n(0)] u32),
 }
 
 /// Why a request must wait, and for how long.
@@ -70,22 +91,15 @@ pub struct Wait {
     pub claim: Claim,
 }
 
+/// A limit that a request waits for, and that later requests may therefore not take from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Claim(pub(crate) Option<LimitId>);
+
 impl Wait {
-    /// A wait that news may shorten, and that no other route need yield to.
+    /// A wait that news may shorten, and that no other request need yield to.
     pub(crate) fn uncertain(reason: Reason, until: Option<Duration>) -> Self {
-        Self { until, certain: false, reason, claim: Claim(Scope::Route) }
+        Self { until, certain: false, reason, claim: Claim(None) }
     }
-}
-
-/// One of a quota's limits, or all of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim(pub(super) Scope);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scope {
-    Everything,
-    Gauge(u32),
-    Route,
 }
 
 /// Why a request waits.

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Quota, Reason, Route};
-use crate::Settings;
-use crate::ledger::ROUND_SPANS;
-use crate::signal::values::to_duration;
+use super::{PermitRequest, Quota, Reason, stated};
+use crate::estimate::Estimator;
+use crate::quantity::{Seconds, Time, Units};
+use crate::signal::REQUESTS;
+use crate::{Scope, Settings};
 
 /// What a quota knows at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,9 +27,11 @@ pub struct Status {
 pub struct LimitStatus {
     /// The server's name for it, or empty.
     pub name: String,
+    /// The model that it is for, or the endpoint if the name does not tell it from another limit.
+    pub scope: String,
     /// What it counts.
     pub unit: String,
-    /// Its size.
+    /// Its size, as the server states it if it does.
     pub limit: f64,
     /// What is certainly left.
     pub remaining: Option<f64>,
@@ -38,10 +41,10 @@ pub struct LimitStatus {
     pub per_second: Option<f64>,
     /// The kind of limiter that fits what was seen.
     pub limiter: Limiter,
+    /// Every kind that has not been ruled out.
+    pub candidates: Vec<Limiter>,
     /// Whether the server reports it. If not, it was learned from refusals.
     pub reported: bool,
-    /// The window was stated or has been tested. Until then it is only the longest Reset so far.
-    pub(crate) is_span_sure: bool,
 }
 
 /// A kind of limiter.
@@ -61,45 +64,106 @@ pub enum Limiter {
 }
 
 impl Quota {
-    /// Roughly how long `ahead` requests on a route take to leave, once the first of them can.
-    pub fn time_to_serve(&self, route: Route, ahead: usize, settings: &Settings) -> Duration {
-        let links = self.lanes.get(&route).into_iter().flat_map(|lane| &lane.links);
-        let reported =
-            links.map(|link| (self.gauges[&link.gauge].gauge.status(0.0), link.price.of(None)));
-        let known = reported.chain(self.blind.status().map(|limit| (limit, 1.0))).filter_map(
-            |(limit, price)| {
-                let at_once = if limit.limiter == Limiter::Bucket { price } else { limit.limit };
-                Some(rounds(ahead as f64 * price, at_once) / limit.per_second?)
-            },
-        );
-        let stated =
-            settings.limits.iter().map(|it| rounds(ahead as f64, it.count) * it.span / it.count);
-        to_duration(known.chain(stated).fold(0.0, f64::max))
+    /// Roughly how long `ahead` requests like this one take to leave, once the first of them can.
+    pub fn time_to_serve(
+        &self,
+        request: &PermitRequest,
+        ahead: usize,
+        settings: &Settings,
+    ) -> Duration {
+        let lane = self.reported.lane(request.scope);
+        let reported = lane.into_iter().flat_map(|lane| {
+            lane.links.iter().map(|link| {
+                let limit = &self.reported.limits[&link.limit];
+                (&limit.estimator, link.cost.of(lane.size(limit, &request.cost)))
+            })
+        });
+        let learned =
+            self.unreported.covering(request.scope).flat_map(|(_, group)| group.estimators());
+        let known =
+            reported.chain(learned.map(|it| (it, Units::ONE))).filter_map(|(estimator, cost)| {
+                let is_even = matches!(
+                    estimator.summary()?.limiter,
+                    Limiter::Bucket | Limiter::SlidingCounter
+                );
+                let at_once = if is_even { cost } else { estimator.size() };
+                Some(at_once * (cost * ahead as f64 / at_once).floor() / estimator.rate()?)
+            });
+        let stated = stated::covering(request, settings);
+        let stated = stated
+            .map(|(limit, _, units)| limit.span * (units * ahead as f64 / limit.count).floor());
+        known.chain(stated).fold(Seconds::ZERO, Seconds::max).to_duration()
+    }
+
+    /// Whether a scope's limits are reported, and nothing else has refused it. Then the quota alone
+    /// can say how many requests may go.
+    pub fn is_reported(&self, scope: Scope) -> bool {
+        let links = self.reported.lane(scope).map_or(&[][..], |lane| &lane.links);
+        let is_refused =
+            self.unreported.covering(scope).any(|(_, group)| group.estimator.has_been_refused());
+        !links.is_empty() && !is_refused && self.breaker.since().is_none()
     }
 
     /// What is known now.
     pub fn status(&self, now: Duration) -> Status {
-        let now = now.as_secs_f64();
-        let reported = self.gauges.values().map(|class| class.gauge.status(now));
+        let (now, limits) = (Time::from(now), &self.reported.limits);
+        let reported = limits.iter().filter_map(|(id, limit)| {
+            let status = LimitStatus::of(&limit.estimator, now)?;
+            let has_twin =
+                limits.values().filter(|it| it.name == limit.name && it.unit == limit.unit).count()
+                    > 1;
+            let size = limit.stated_size.map_or(status.limit, f64::from);
+            Some(LimitStatus {
+                name: limit.name.clone(),
+                scope: if has_twin || self.reported.is_for_one_model(*id) {
+                    limit.label.clone()
+                } else {
+                    String::new()
+                },
+                unit: limit.unit.clone(),
+                limit: size,
+                remaining: Some(limit.estimator.credit().0.max(0.0).floor()),
+                reported: true,
+                ..status
+            })
+        });
+        let learned = self.unreported.groups.values().flat_map(|group| group.estimators());
+        let learned =
+            learned.filter_map(|it| LimitStatus::of(it, now)).filter(|it| it.per_second.is_some());
         Status {
-            limits: reported.chain(self.blind.status()).collect(),
-            pause: self.longest_pause(now).map(|(why, left)| (why, to_duration(left))),
-            in_flight: self.flights.len(),
+            limits: reported.chain(learned.map(|it| LimitStatus { reset: None, ..it })).collect(),
+            pause: self.longest_pause(now).map(|(why, until)| (why, (until - now).to_duration())),
+            in_flight: self.in_flight as usize,
         }
     }
 
-    pub(super) fn longest_pause(&self, now: f64) -> Option<(Reason, f64)> {
-        let refusals = self.gauges.values().map(|class| &class.pause).chain([&self.pause]);
-        let pauses = refusals.map(|pause| (Reason::Refused, pause));
-        let pauses = pauses.chain([(Reason::Outage, &self.outage.pause)]);
-        let ends = pauses.filter_map(|(why, pause)| Some((why, pause.until(now)? - now)));
-        ends.max_by(|a, b| a.1.total_cmp(&b.1))
+    pub(super) fn longest_pause(&self, now: Time) -> Option<(Reason, Time)> {
+        let reported = self.reported.limits.values().map(|limit| &limit.pause);
+        let refusals = reported.chain(self.unreported.groups.values().map(|group| &group.pause));
+        let pauses = refusals
+            .map(|pause| (Reason::Refused, pause))
+            .chain([(Reason::Outage, &self.breaker.pause)]);
+        let ends = pauses.filter_map(|(why, pause)| Some((why, pause.until(now)?)));
+        ends.max_by(|a, b| a.1.0.total_cmp(&b.1.0))
     }
 }
 
-/// The units in the whole rounds of `at_once` that `units` fills.
-fn rounds(units: f64, at_once: f64) -> f64 {
-    (units / at_once).floor() * at_once
+impl LimitStatus {
+    fn of(estimator: &Estimator, now: Time) -> Option<Self> {
+        let summary = estimator.summary()?;
+        Some(Self {
+            name: String::new(),
+            scope: String::new(),
+            unit: REQUESTS.into(),
+            limit: summary.burst.0.round(),
+            remaining: None,
+            reset: summary.reset.map(|at| (at - now).to_duration()),
+            per_second: estimator.rate().map(f64::from),
+            limiter: summary.limiter,
+            candidates: estimator.candidates().collect(),
+            reported: false,
+        })
+    }
 }
 
 impl fmt::Display for Limiter {
@@ -116,28 +180,26 @@ impl fmt::Display for Limiter {
 
 impl fmt::Display for LimitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { limit, unit, .. } = self;
-        if !self.name.is_empty() {
-            write!(f, "{}: ", self.name.escape_debug())?;
+        let Self { limit, name, scope, .. } = self;
+        // Many servers name a limit after its unit, which is shown anyway.
+        let names = [scope, name].into_iter().filter(|it| !it.is_empty() && **it != self.unit);
+        let names: Vec<_> = names.map(|it| it.escape_debug().to_string()).collect();
+        if !names.is_empty() {
+            write!(f, "{}: ", names.join(", "))?;
         }
-        let about = if self.reported { "" } else { "about " };
-        let unit = unit.escape_debug();
-        match (self.limiter, self.per_second) {
-            (Limiter::Bucket, Some(rate)) if rate >= 1.0 => {
+        let unit = self.unit.escape_debug();
+        match (self.reported, self.limiter, self.per_second) {
+            (false, Limiter::Bucket, Some(rate)) if rate >= 1.0 => {
                 write!(f, "about {rate:.1} {unit} a second, bursts of {limit:.0}")
             }
-            (Limiter::Bucket, Some(rate)) => {
+            (false, Limiter::Bucket, Some(rate)) => {
                 write!(f, "about {:.1} {unit} a minute, bursts of {limit:.0}", rate * 60.0)
             }
-            (_, Some(rate)) if limit / rate >= 0.5 || !self.reported => {
-                let span = (limit / rate * 100.0).round() / 100.0;
-                // Reset is rounded, so a minute often measures 59 s.
-                let is_near = |round: &f64| (round - span).abs() <= 0.02 * round;
-                let span = ROUND_SPANS.into_iter().find(is_near).unwrap_or(span);
-                let doubt = if self.is_span_sure { "" } else { " or longer" };
-                write!(f, "{about}{limit:.0} {unit} per {span} s{doubt}")
+            (is_reported, _, Some(rate)) => {
+                let (about, span) = (if is_reported { "" } else { "about " }, limit / rate);
+                write!(f, "{about}{limit:.0} {unit} per {} s", (span * 10.0).round() / 10.0)
             }
-            _ => write!(f, "{limit:.0} {unit}"),
+            (_, _, None) => write!(f, "{limit:.0} {unit}"),
         }
     }
 }

@@ -10,6 +10,7 @@ use memchr::memmem::Finder;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::Usage;
 use super::names::{is_error_name, is_field_name, is_message_name};
 use super::values::{Clock, bounded_count, count, number, text};
 use super::{MAX_SIGNAL_BODY, QuotaReport, REQUESTS, fields};
@@ -317,22 +318,9 @@ impl Body {
             }
             quotas.extend(violated_quota(node));
         }
+        let usage = Usage::of(&self.json);
         for quota in quotas.iter_mut().filter(|quota| quota.unit != REQUESTS) {
-            quota.cost = quota.cost.or(self.usage(&quota.unit)).or(self.header_cost);
-        }
-    }
-
-    fn usage(&self, unit: &str) -> Option<f64> {
-        let usage = self.json.get("usage")?;
-        let first = |keys: [&str; 2]| keys.iter().find_map(|key| figure(usage.get(key)?));
-        let input = first(["input_tokens", "prompt_tokens"]);
-        let output = first(["output_tokens", "completion_tokens"]);
-        let total = first(["total_tokens", "tokens"]);
-        match unit {
-            "input-tokens" => input,
-            "output-tokens" => output,
-            "tokens" => total.or(input.map(|input| input + output.unwrap_or(0.0))),
-            _ => None,
+            quota.cost = quota.cost.or(usage.in_unit(&quota.unit)).or(self.header_cost);
         }
     }
 

@@ -22,6 +22,7 @@ pub(super) fn read(headers: &HeaderMap, quotas: &mut Vec<QuotaReport>) {
             },
         };
         quota.set_window(parameter(&policy, &["w"]));
+        quota.partition = partition(&policy);
         match policy.params.get("qu").and_then(label).as_deref() {
             Some("bytes") => quota.unit = "content-bytes".into(),
             None | Some("request") => {}
@@ -40,6 +41,7 @@ pub(super) fn read(headers: &HeaderMap, quotas: &mut Vec<QuotaReport>) {
         });
         let quota = &mut quotas[index];
         quota.remaining = parameter(&state, &["r", "a"]);
+        quota.partition = quota.partition.max(partition(&state));
         quota.cost = parameter(&state, &["c"]);
         quota.set_reset(parameter(&state, &["t", "w"]).map(Moment::delay));
     }
@@ -60,6 +62,14 @@ fn label(item: &BareItem) -> Option<String> {
     let string = item.as_string().map(|string| string.as_str());
     let text = string.or(item.as_token().map(|token| token.as_str()))?;
     Some(text.chars().take(64).collect::<String>().to_lowercase())
+}
+
+fn partition(item: &Item) -> u32 {
+    let key = item.params.get("pk");
+    let bytes = key.and_then(|key| {
+        key.as_byte_sequence().map(<[u8]>::to_vec).or_else(|| Some(label(key)?.into_bytes()))
+    });
+    bytes.map_or(0, |bytes| crate::scope::fnv(&bytes))
 }
 
 fn parameter(item: &Item, keys: &[&str]) -> Option<f64> {

@@ -6,6 +6,7 @@ mod ietf;
 mod meaning;
 pub(crate) mod names;
 mod report;
+mod usage;
 pub(crate) mod values;
 mod wait;
 
@@ -14,12 +15,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 
-use crate::Profile;
+use crate::{Profile, ScopeLabel};
 pub use body::{ApiError, FieldError};
 pub(crate) use body::{Body, fold, scalar};
 use meaning::{Meaning, is_stock_page};
 pub use report::QuotaReport;
 pub(crate) use report::{CONCURRENT, REQUESTS};
+pub use usage::Usage;
 use values::{Clock, text};
 pub use wait::retry_after;
 
@@ -91,6 +93,8 @@ pub struct Signal {
     pub advised_wait: Option<Duration>,
     /// Each quota that the response reports.
     pub quotas: Vec<QuotaReport>,
+    /// What to call the request's scope, if the caller has said.
+    pub scope: ScopeLabel,
     /// The API's own account of an error.
     pub error: ApiError,
     /// Seconds by which the server's `Date` is ahead of the local clock.
@@ -230,6 +234,7 @@ impl Signal {
             hinted: hint.is_some(),
             error: body.into_error(verdict),
             quotas,
+            scope: ScopeLabel::new(),
             date,
         }
     }

@@ -29,6 +29,8 @@ pub struct QuotaReport {
     pub window: Option<Duration>,
     /// What this request cost.
     pub cost: Option<f64>,
+    /// A hash of the key of the partition that it is for, or 0.
+    pub(crate) partition: u32,
     /// The reset on the server's clock, if it was given that way.
     pub(crate) reset_epoch: Option<f64>,
     /// Units regained each second.
@@ -45,6 +47,7 @@ impl QuotaReport {
             reset: None,
             window: None,
             cost: None,
+            partition: 0,
             reset_epoch: None,
             refill: None,
         }
@@ -93,6 +96,7 @@ impl QuotaReport {
         self.remaining = self.remaining.or(other.remaining);
         self.window = self.window.or(other.window);
         self.cost = self.cost.or(other.cost);
+        self.partition = self.partition.max(other.partition);
     }
 }
 

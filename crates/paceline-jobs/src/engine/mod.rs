@@ -11,6 +11,7 @@ mod hook;
 pub(crate) mod item;
 pub(crate) mod journal;
 pub(crate) mod ledger;
+mod parked;
 mod process;
 mod recovery;
 mod runner;
@@ -54,6 +55,10 @@ pub(crate) struct Rules {
     /// Items that are alike update one record, so they go one after another.
     pub(crate) keeps_order: bool,
     pub(crate) saves_answers: bool,
+    /// The window grows when the pacer's concurrency does.
+    pub(crate) follows_pacer: bool,
+    /// While the window is full of requests that wait for a limit, later ones may pass them.
+    pub(crate) reads_ahead: bool,
     /// What to mask, if that is the same for every request.
     pub(crate) secrets: Option<paceline::Secrets>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
@@ -10,10 +11,17 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::item::{Batch, Item, ItemStatus};
 use super::journal::Event;
+use super::parked::Parked;
 use super::{Engine, Halt};
 use crate::digest::Digest;
 
 const MAX_BYTES_UNDER_WAY: usize = 32 << 20;
+/// Requests that pass others may fill this many windows.
+const MAX_WINDOWS: usize = 4;
+/// With this many waiting in one of the pacer's lines, more of their kind are set aside.
+const LONG_LINE: usize = 64;
+/// A limit can begin to hold requests with none ending, so a full window is looked at this often.
+const RECHECK: Duration = Duration::from_millis(100);
 /// How many requests wait between a source's thread and the runner. They are taken together,
 /// so that the thread is woken once for many.
 const FEED_LENGTH: usize = 128;
@@ -57,7 +65,7 @@ impl Engine {
     pub(crate) async fn run(
         self: &Arc<Self>,
         mut source: mpsc::Receiver<Batch>,
-    ) -> (Vec<Batch>, mpsc::Receiver<Batch>) {
+    ) -> (impl Iterator<Item = Batch> + use<>, mpsc::Receiver<Batch>) {
         // As a task it runs beside its requests, and no thread is woken for each one that ends.
         // In a set, it is aborted if this future is dropped.
         let (engine, mut task) = (self.clone(), JoinSet::new());
@@ -65,47 +73,100 @@ impl Engine {
         joined(task.join_next().await.expect("it was just spawned"))
     }
 
-    async fn keep_window_full(self: &Arc<Self>, source: &mut mpsc::Receiver<Batch>) -> Vec<Batch> {
-        let (mut tasks, mut bytes, mut turns) = (JoinSet::new(), 0, Turns::default());
-        let mut taken = Vec::new();
-        // The first of several batches goes alone, in case its answer cannot be understood.
-        let mut window = if self.rules.envelope.is_array { 1 } else { self.rules.window.max(1) };
-        while !self.control.is_stopped() {
-            if tasks.len() >= window || bytes >= MAX_BYTES_UNDER_WAY {
-                bytes -= tasks.join_next().await.map_or(0, joined);
-                window = self.rules.window.max(1);
+    async fn keep_window_full(
+        self: &Arc<Self>,
+        source: &mut mpsc::Receiver<Batch>,
+    ) -> impl Iterator<Item = Batch> + use<> {
+        let (mut window, mut parked) = (Window::default(), Parked::default());
+        let (mut taken, mut has_more) = (Vec::new(), true);
+        while !self.control.is_stopped() && (has_more || parked.oldest().is_some()) {
+            let is_full = self.is_full(&window, 1);
+            let may_pass = is_full
+                && self.rules.reads_ahead
+                && !self.is_full(&window, MAX_WINDOWS)
+                && self.client.pacer().is_held_by_limit();
+            let is_short = |batch: &Batch| self.line_for(batch).1 < LONG_LINE;
+            let line = match is_full {
+                false => parked.oldest(),
+                true => parked
+                    .firsts()
+                    .find(|(_, first)| may_pass && is_short(first))
+                    .map(|(line, _)| line),
+            };
+            if let Some(line) = line {
+                match parked.pop(line) {
+                    Ok(batch) => batch.into_iter().for_each(|batch| self.start(batch, &mut window)),
+                    Err(cause) => {
+                        self.halt(Halt::Failed(format!("a temporary file cannot be read: {cause}")))
+                    }
+                }
+            } else if is_full && !(may_pass && has_more && parked.has_room()) {
+                window.wait_for_one(self.rules.reads_ahead.then_some(RECHECK)).await;
             } else if let Some(batch) = taken.pop() {
-                let size = size_of(&batch);
-                let turn =
-                    self.rules.keeps_order.then(|| turns.of(batch.items[0].id.content, window));
-                let engine = self.clone();
-                let mut task = Box::pin(async move {
-                    let _turn = match turn {
-                        Some(turn) => Some(turn.lock_owned().await),
-                        None => None,
-                    };
-                    engine.process(batch).await;
-                    size
-                });
-                // Polled once here, so that requests join the queue in the order of the input.
-                if (&mut task).now_or_never().is_none() {
-                    bytes += size;
-                    tasks.spawn(task);
+                match is_full.then(|| self.line_for(&batch)) {
+                    Some((line, waiting)) if waiting >= LONG_LINE || parked.holds(line) => {
+                        parked.push(line, batch)
+                    }
+                    _ => self.start(batch, &mut window),
                 }
             } else {
-                let count =
-                    self.control.unless_stopped(source.recv_many(&mut taken, FEED_LENGTH)).await;
-                if count == Some(0) {
-                    break;
-                }
+                // A stream may be silent for long, while parked requests wait for room.
+                let patience = if is_full { RECHECK } else { Duration::MAX };
+                let read =
+                    tokio::time::timeout(patience, source.recv_many(&mut taken, FEED_LENGTH));
+                has_more = self.control.unless_stopped(read).await != Some(Ok(0));
                 taken.reverse();
             }
+            window.reap();
         }
-        while let Some(result) = tasks.join_next().await {
+        while let Some(result) = window.tasks.join_next().await {
             joined(result);
         }
-        taken.reverse();
-        taken
+        parked.into_unsent().chain(taken.into_iter().rev())
+    }
+
+    /// Whether `windows` times the usual amount is under way.
+    fn is_full(&self, window: &Window, windows: usize) -> bool {
+        // The first of several batches goes alone, in case its answer cannot be understood.
+        let most = if self.rules.envelope.is_array && !window.has_ended_one {
+            1
+        } else {
+            self.rules.window.max(1)
+        };
+        let count = window.tasks.len();
+        let is_grown = || {
+            self.rules.follows_pacer
+                && window.has_ended_one
+                && count < self.client.pacer().concurrency()
+        };
+        window.bytes >= MAX_BYTES_UNDER_WAY * windows.min(2)
+            || (count >= most * windows && !is_grown())
+    }
+
+    fn line_for(&self, batch: &Batch) -> (u64, usize) {
+        let request = &batch.request;
+        self.client.pacer().line_for(&request.method, &request.url, &request.headers, &request.body)
+    }
+
+    fn start(self: &Arc<Self>, batch: Batch, window: &mut Window) {
+        let (engine, size) = (self.clone(), size_of(&batch));
+        let turn = self
+            .rules
+            .keeps_order
+            .then(|| window.turns.of(batch.items[0].id.content, window.tasks.len()));
+        let mut task = Box::pin(async move {
+            let _turn = match turn {
+                Some(turn) => Some(turn.lock_owned().await),
+                None => None,
+            };
+            engine.process(batch).await;
+            size
+        });
+        // Polled once here, so that requests join the queue in the order of the input.
+        if (&mut task).now_or_never().is_none() {
+            window.bytes += size;
+            window.tasks.spawn(task);
+        }
     }
 
     /// Says why the run stopped, if it did, and clears the items that were not to blame.
@@ -116,6 +177,34 @@ impl Engine {
         self.journal.queue(Event::Settled { key: None, items }, None);
         let halt = policy.halt.clone().or(self.control.is_stopped().then_some(Halt::Interrupted));
         Ending { halt, needs_credential: policy.needs_credential(), excused }
+    }
+}
+
+/// The requests that are under way.
+#[derive(Default)]
+struct Window {
+    tasks: JoinSet<usize>,
+    bytes: usize,
+    turns: Turns,
+    has_ended_one: bool,
+}
+
+impl Window {
+    async fn wait_for_one(&mut self, patience: Option<Duration>) {
+        let ended =
+            tokio::time::timeout(patience.unwrap_or(Duration::MAX), self.tasks.join_next()).await;
+        ended.into_iter().flatten().for_each(|result| self.on_end(result));
+    }
+
+    fn reap(&mut self) {
+        while let Some(result) = self.tasks.try_join_next() {
+            self.on_end(result);
+        }
+    }
+
+    fn on_end(&mut self, result: Result<usize, JoinError>) {
+        self.bytes -= joined(result);
+        self.has_ended_one = true;
     }
 }
 

@@ -75,6 +75,8 @@ pub struct Import {
     pub answers: Option<PathBuf>,
     /// The most requests under way. The default is 32.
     pub concurrency: usize,
+    /// Raises `concurrency` whenever the pacer's own is higher.
+    pub follows_pacer: bool,
 }
 
 /// The user's word on rows whose outcome is unknown.
@@ -160,6 +162,7 @@ impl Import {
             results: None,
             answers: None,
             concurrency: 32,
+            follows_pacer: false,
         }
     }
 
@@ -234,6 +237,8 @@ impl Checked {
                 // An outcome is queued before its place is given to the next request, so a crash
                 // leaves no more than this many open.
                 window: import.concurrency,
+                follows_pacer: import.follows_pacer,
+                reads_ahead: false,
                 envelope: plan.envelope.clone(),
                 is_all_or_nothing: import.all_or_nothing,
                 is_one_endpoint: true,
@@ -246,7 +251,7 @@ impl Checked {
         let feeding = spawn_blocking(move || {
             plan.for_each_batch(&ledger, |batch| feed.push(batch)).map(|()| (plan, ledger))
         });
-        engine.run(batches).await;
+        drop(engine.run(batches).await);
         if !import.url.contains('{') && !import.retries_rejects() {
             engine.policy.lock().blame_missing_url();
         }

@@ -22,7 +22,7 @@ use crate::identity::Account;
 use crate::sinks::output::Output;
 use crate::{Control, Halt, JobError};
 
-/// Lines are read this far ahead, so that those on a spent quota do not hold up the others.
+/// This many more lines than may be in flight wait in the pacer's queue.
 const LOOKAHEAD: usize = 512;
 /// After a stop, a stream is read for this long to find its end.
 const STREAM_PATIENCE: Duration = Duration::from_secs(2);
@@ -67,6 +67,7 @@ impl Checked {
             rules: Rules {
                 window: settings.concurrency + LOOKAHEAD,
                 saves_answers: writing.is_some(),
+                reads_ahead: true,
                 ..Rules::default()
             },
         });
@@ -119,7 +120,7 @@ impl Checked {
 
 /// Gives each line that the job stopped before its result. Returns whether the input's end was reached.
 async fn report_unsent(
-    unbegun: Vec<Batch>,
+    unbegun: impl Iterator<Item = Batch>,
     batches: &mut mpsc::Receiver<Batch>,
     results: &Results,
     is_file: bool,
@@ -135,7 +136,10 @@ async fn report_unsent(
             is_open,
         );
     };
-    unbegun.into_iter().for_each(report);
+    for batch in unbegun {
+        report(batch);
+        results.room().await;
+    }
     let to_the_end = async {
         while let Some(batch) = batches.recv().await {
             report(batch);

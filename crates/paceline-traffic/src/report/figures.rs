@@ -160,7 +160,13 @@ impl QuotaFigures {
     }
 
     fn read(&mut self, at: u64, reading: &LimitSample) {
-        let (name, unit) = (printable(&reading.name), printable(&reading.unit));
+        let names = [&reading.scope, &reading.name]
+            .into_iter()
+            .filter(|it| !it.is_empty() && **it != reading.unit);
+        let (name, unit) = (
+            names.map(|it| printable(it)).collect::<Vec<_>>().join(", "),
+            printable(&reading.unit),
+        );
         // An estimate from refusals is one limit, however often it is corrected.
         let is_same = |it: &LimitFigures| match (it.least_remaining, reading.least_remaining) {
             (None, None) => true,

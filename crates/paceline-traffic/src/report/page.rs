@@ -7,7 +7,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::report::chart::{Chart, Columns, Shape};
 use crate::report::text::SHOWN;
 use crate::report::words::{number, percent, seconds};
-use crate::report::{QuotaFigures, Report};
+use crate::report::{LimitFigures, QuotaFigures, Report};
+
+const MAX_CHARTED_LIMITS: usize = 12;
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
@@ -88,6 +90,14 @@ impl Report {
     }
 }
 
+/// The limits that get a chart of one kind, or one empty place if there are none.
+fn each_or_none<'a>(
+    limits: impl Iterator<Item = &'a LimitFigures>,
+) -> impl Iterator<Item = Option<&'a LimitFigures>> {
+    let mut limits = limits.take(MAX_CHARTED_LIMITS);
+    [limits.next()].into_iter().chain(limits.map(Some))
+}
+
 impl QuotaFigures {
     fn section(&self) -> Markup {
         let columns = Columns::of(&self.span);
@@ -106,11 +116,8 @@ impl QuotaFigures {
         }
     }
 
-    fn charts(&self, columns: &Columns) -> [Chart<'_>; 4] {
+    fn charts(&self, columns: &Columns) -> Vec<Chart<'_>> {
         let each = seconds(columns.width as f64);
-        let reported = self.limits.iter().find(|limit| limit.least_remaining.is_some());
-        let lowest =
-            |span| reported?.moments.range(span).filter_map(|(_, it)| it.1).reduce(f64::min);
         let longest = |span| {
             self.moments
                 .range(span)
@@ -118,17 +125,22 @@ impl QuotaFigures {
                 .reduce(f64::max)
                 .filter(|wait| *wait >= 0.05)
         };
-        [
-            self.rate_chart(columns),
-            Chart {
-                title: "Remaining",
-                caption: format!("the lowest reported in each {each}"),
-                tone: "calm",
-                shape: Shape::Dots,
-                values: columns.each(lowest),
-                limit: reported.and_then(|limit| limit.limit),
-                if_empty: "The API did not report it.",
-            },
+        let counted = self.limits.iter().filter(|limit| limit.unit == "requests");
+        let reported = self.limits.iter().filter(|limit| limit.least_remaining.is_some());
+        let mut charts: Vec<_> =
+            each_or_none(counted).map(|limit| self.rate_chart(limit, columns)).collect();
+        charts.extend(each_or_none(reported).map(|limit| Chart {
+            title: "Remaining",
+            caption: format!("the lowest reported in each {each}{}", self.under(limit)),
+            tone: "calm",
+            shape: Shape::Dots,
+            values: columns.each(|span| {
+                limit?.moments.range(span).filter_map(|(_, it)| it.1).reduce(f64::min)
+            }),
+            limit: limit.and_then(|limit| limit.limit),
+            if_empty: "The API did not report it.",
+        }));
+        charts.extend([
             Chart {
                 title: "Refusals",
                 caption: format!("429s in each {each}"),
@@ -153,16 +165,24 @@ impl QuotaFigures {
                     "None."
                 },
             },
-        ]
+        ]);
+        charts
+    }
+
+    /// Says which limit a chart is of, where there are several.
+    fn under(&self, limit: Option<&LimitFigures>) -> String {
+        limit
+            .filter(|_| self.limits.len() > 1)
+            .map(|limit| format!(", under the limit of {}", limit.describe()))
+            .unwrap_or_default()
     }
 
     /// Counted within the limit's own window, since a burst inside one is no breach.
-    fn rate_chart(&self, columns: &Columns) -> Chart<'_> {
-        let mut counted = self.limits.iter().filter(|limit| limit.unit == "requests");
-        let limit = counted.find_map(|limit| Some((limit, limit.limit?, limit.window_s?)));
-        let window = limit.map_or(1, |(.., window)| (window.round() as u64).max(1));
+    fn rate_chart(&self, limit: Option<&LimitFigures>, columns: &Columns) -> Chart<'_> {
+        let known = limit.and_then(|limit| limit.limit.zip(limit.window_s));
+        let window = known.map_or(1, |(_, window)| (window.round() as u64).max(1));
         let accepted: Vec<(u64, u64)> = match limit {
-            Some((limit, ..)) => limit.moments.iter().map(|(at, it)| (*at, it.0)).collect(),
+            Some(limit) => limit.moments.iter().map(|(at, it)| (*at, it.0)).collect(),
             None => self
                 .moments
                 .iter()
@@ -181,13 +201,14 @@ impl QuotaFigures {
         Chart {
             title: "Rate",
             caption: format!(
-                "requests accepted so far in each {} on the clock",
-                seconds(window as f64)
+                "requests accepted so far in each {} on the clock{}",
+                seconds(window as f64),
+                self.under(limit)
             ),
             tone: "calm wide",
             shape: Shape::Area,
             values: columns.each(most),
-            limit: limit.map(|(_, size, span)| (size * window as f64 / span).round()),
+            limit: known.map(|(size, span)| (size * window as f64 / span).round()),
             if_empty: "Nothing was accepted.",
         }
     }

@@ -30,7 +30,7 @@ pub(crate) struct Entry {
 
 impl Record {
     /// Reads the files in a state directory whose names start with `prefix`, apart from those that
-    /// were last written before the Unix second `since`.
+    /// were last written before the Unix second `since`. Seconds that are still to come are left out.
     pub fn read(state_dir: &Path, prefix: &str, since: u64) -> io::Result<Self> {
         let files = match fs::read_dir(Recorder::directory(state_dir)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
@@ -52,6 +52,9 @@ impl Record {
                 }
             }
         }
+        // What a clock that ran ahead recorded would otherwise pass for the latest traffic.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        record.entries.retain(|entry| entry.second.at <= now + 1);
         Ok(record)
     }
 

@@ -75,6 +75,10 @@ impl Run<'_> {
                 (signal, Some(judgement))
             }
         };
+        if !signal.quotas.is_empty() && self.config.secrets.mask(&self.label) == self.label.as_str()
+        {
+            signal.scope = self.label;
+        }
         if self.call.options.is_guess && signal.may_have_run {
             signal.retry = false;
         }

@@ -14,13 +14,15 @@ use bytes::Bytes;
 use futures_util::future::{Either, select};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use paceline_core::judge::Judge;
-use paceline_core::{Attempts, Idempotency, Next, Outcome, Profile, Route, Signal};
+use paceline_core::{
+    Attempts, Idempotency, Next, Outcome, PermitRequest, Profile, RequestParts, ScopeLabel, Signal,
+};
 use paceline_traffic::{Answer, CallLog, RequestFacts};
 
 use crate::coding::decode_start;
 use crate::config::{Config, FOREVER};
 use crate::credentials::Authorizer;
-use crate::queue::{AcquireError, Permit, PermitRequest, QuotaQueue};
+use crate::queue::{AcquireError, Permit, QuotaQueue, Waiter};
 use crate::response::ReadMode;
 use crate::target::Target;
 use crate::{
@@ -57,7 +59,8 @@ struct Run<'a> {
     profile: Profile,
     started: Duration,
     deadline: Option<Duration>,
-    want: PermitRequest,
+    waiter: Waiter,
+    label: ScopeLabel,
     attempts: Attempts,
     history: Vec<Attempt>,
     /// How often HTTP/2 has said that the request was not processed.
@@ -83,6 +86,12 @@ pub(crate) async fn drive<T: Transport>(
     mut transport: T,
 ) -> Result<Delivery<T::Body>, Error> {
     let hook = call.options.hook.as_deref();
+    let patience = call
+        .options
+        .deadline
+        .or(pacer.0.config.deadline)
+        .map(|it| tokio::time::Instant::now() + it.min(FOREVER));
+    within(patience, pin!(pacer.learn_account(&call.target))).await;
     let mut run = Run::new(pacer, call);
     if run.config.only_observes {
         return Box::pin(run.observe(transport)).await;
@@ -91,7 +100,7 @@ pub(crate) async fn drive<T: Transport>(
         run.call.headers.entry(run.profile.key_header()).or_insert_with(new_key);
     }
     loop {
-        let permit = match unless_cancelled(hook, pin!(run.queue.acquire(run.want))).await {
+        let permit = match unless_cancelled(hook, pin!(run.queue.acquire(run.waiter))).await {
             Some(permit) => permit,
             None => Err(AcquireError::Stopped),
         };
@@ -124,19 +133,33 @@ impl<'a> Run<'a> {
         let deadline = call.options.deadline.or(config.deadline).map(from_now);
         let last_departure =
             call.options.leave_within.map(from_now).into_iter().chain(deadline).min();
-        let want = PermitRequest {
-            route: Route::new(call.method, call.target.path),
-            cost: call.options.cost,
+        let (length, body) = call.body.fingerprint();
+        let parts = RequestParts {
+            method: call.method,
+            path: call.target.path,
+            query: call.target.query,
+            headers: &call.headers,
+            body,
+            length,
+        };
+        let class = queue.classifier.classify(parts);
+        let request = PermitRequest {
+            scope: call
+                .options
+                .scope
+                .as_deref()
+                .map_or(class.scope, |name| class.scope.named(name)),
+            cost: paceline_core::Cost { stated: call.options.cost, ..class.cost },
             priority: call
                 .options
                 .priority
                 .or(config.settings.priority)
                 .unwrap_or(Priority::Normal),
-            place: queue.take_place(),
-            failed_at: None,
             deadline: last_departure,
+            ..PermitRequest::default()
         };
-        let seed = want.place ^ u64::from(started.subsec_nanos()) << 32;
+        let waiter = Waiter { request, place: queue.take_place() };
+        let seed = waiter.place ^ u64::from(started.subsec_nanos()) << 32;
         let idempotency = match call.options.is_read {
             true => Idempotency::Safe,
             false => Idempotency::of(call.method, &profile, promise),
@@ -156,7 +179,8 @@ impl<'a> Run<'a> {
             profile,
             started,
             deadline,
-            want,
+            waiter,
+            label: class.label,
             attempts,
             history: Vec::new(),
             unprocessed: 0,
@@ -269,8 +293,8 @@ impl<'a> Run<'a> {
         let obstacle = wait.and_then(|wait| self.obstacle(wait));
         if let Some(wait) = wait.filter(|_| obstacle.is_none()) {
             if signal.verdict == Verdict::Server {
-                self.want.failed_at.get_or_insert(self.queue.now());
-                self.want.place = self.queue.take_place();
+                self.waiter.request.failed_at.get_or_insert(self.queue.now());
+                self.waiter.place = self.queue.take_place();
             }
             self.log_retry(&signal);
             return Ok(Step::Again(wait));
@@ -314,8 +338,11 @@ impl<'a> Run<'a> {
 
     /// What stands in the way of a retry after `wait`.
     fn obstacle(&self, wait: Duration) -> Option<String> {
-        let is_late =
-            self.want.deadline.is_some_and(|deadline| self.queue.now() + wait >= deadline);
+        let is_late = self
+            .waiter
+            .request
+            .deadline
+            .is_some_and(|deadline| self.queue.now() + wait >= deadline);
         let is_long = is_late || wait > self.config.max_wait();
         let why = self.call.body.spent().or(is_long.then_some("the wait would be too long"))?;
         Some(format!("not retried, because {why}"))

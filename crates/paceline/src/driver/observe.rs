@@ -12,7 +12,8 @@ impl Run<'_> {
         mut transport: T,
     ) -> Result<Delivery<T::Body>, Error> {
         // The quota still hears of each answer, since the record shows the limits that it learns.
-        let mut permit = self.queue.force(&self.want).map_err(|cause| self.not_acquired(cause))?;
+        let mut permit =
+            self.queue.force(&self.waiter.request).map_err(|cause| self.not_acquired(cause))?;
         let (sent, headers) = (permit.granted, self.authorized_headers().await?);
         permit.depart();
         if let Some(log) = &mut self.log {

@@ -1,6 +1,9 @@
 //! One quota's queue. Whoever changes the state hands out the permits, and the first waiter in
 //! each lane keeps the timer. Only a shared quota has a task of its own.
 
+mod backend;
+mod concurrency;
+mod lane;
 mod permit;
 mod state;
 mod status;
@@ -11,14 +14,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use paceline_core::Route;
-use paceline_core::shared::Seat;
+use paceline_core::sync::QuotaHandle;
+use paceline_core::{Classifier, PermitRequest, Quota};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 use crate::config::Config;
-use crate::{Priority, Profile, Reason, StoreError};
+use crate::{Profile, Reason, StoreError};
+use backend::Backend;
+use concurrency::ConcurrencyLimit;
 pub(crate) use permit::{Permit, Slot};
 use state::State;
 pub use status::QuotaStatus;
@@ -31,6 +36,7 @@ pub(crate) struct QuotaQueue {
     /// A one-way hash of what the quota belongs to.
     pub(crate) id: String,
     pub(crate) profile: Profile,
+    pub(crate) classifier: Classifier,
     pub(crate) name: String,
     started: Instant,
     state: Mutex<State>,
@@ -43,17 +49,12 @@ pub(crate) struct QuotaQueue {
     this: Weak<Self>,
 }
 
-/// A request's claim to a permit.
+/// A request in the queue. Its times are on the queue's clock.
 #[derive(Clone, Copy)]
-pub(crate) struct PermitRequest {
-    pub(crate) route: Route,
-    pub(crate) cost: Option<f64>,
-    pub(crate) priority: Priority,
+pub(crate) struct Waiter {
+    pub(crate) request: PermitRequest,
     /// A refused request keeps its place. One that failed goes to the back, in case it is the cause.
     pub(crate) place: u64,
-    /// These two are on the queue's clock.
-    pub(crate) deadline: Option<Duration>,
-    pub(crate) failed_at: Option<Duration>,
 }
 
 /// Why no permit is coming.
@@ -76,7 +77,7 @@ pub(crate) enum AcquireError {
 }
 
 /// Takes a waiter out of the queue if its future is dropped.
-struct Queued<'a>(&'a QuotaQueue, Option<PermitRequest>);
+struct Queued<'a>(&'a QuotaQueue, Option<u64>);
 
 impl QuotaQueue {
     pub(crate) fn new(
@@ -86,13 +87,18 @@ impl QuotaQueue {
         room: Arc<Semaphore>,
     ) -> Arc<Self> {
         let settings = config.for_quota(&profile);
-        let concurrency = config.concurrency().min(settings.slots.unwrap_or(usize::MAX));
-        let seed = RandomState::new().hash_one(0);
-        let seat = match config.store {
-            Some(_) => Seat::shared(&name, seed, settings),
-            None => Seat::own(seed, settings),
+        let (initial, may_grow) = config.concurrency();
+        let concurrency = match settings.slots {
+            Some(slots) if slots <= initial => ConcurrencyLimit::new(slots, false),
+            _ => ConcurrencyLimit::new(initial, may_grow),
         };
-        let state = State::new(seat, concurrency, config.max_wait());
+        let (seed, classifier) =
+            (RandomState::new().hash_one(0), Classifier::new(&profile, &settings.limits));
+        let backend = match config.store {
+            Some(_) => Backend::Shared(Box::new(QuotaHandle::new(&name, seed, settings.clone()))),
+            None => Backend::Own(Box::new(Quota::new(seed))),
+        };
+        let state = State::new(backend, settings, concurrency, config.max_wait());
         let sharing = config.store.clone().map(|store| Sharing {
             store,
             is_required: config.settings.require_store,
@@ -102,6 +108,7 @@ impl QuotaQueue {
         Arc::new_cyclic(|this| Self {
             id,
             profile,
+            classifier,
             name,
             started: Instant::now(),
             state: Mutex::new(state),
@@ -129,7 +136,7 @@ impl QuotaQueue {
     /// Waits for a permit, holding no thread and no connection.
     pub(crate) async fn acquire(
         self: &Arc<Self>,
-        mut want: PermitRequest,
+        mut want: Waiter,
     ) -> Result<Permit, AcquireError> {
         let (signal, _place) = {
             let mut state = self.state.lock();
@@ -137,11 +144,11 @@ impl QuotaQueue {
             let entry = match state.try_at_once(now, &want) {
                 Some(answer) => Err(answer),
                 None => match self.room.try_acquire() {
-                    Ok(place) => Ok((state.enqueue(now, &mut want), Some(place))),
+                    Ok(place) => Ok((state.enqueue(now, &want), Some(place))),
                     Err(_) if state.may_go_soon() => {
-                        want.deadline =
-                            want.deadline.into_iter().chain([now + STORE_ROUND_TRIP]).min();
-                        Ok((state.enqueue(now, &mut want), None))
+                        want.request.deadline =
+                            want.request.deadline.into_iter().chain([now + STORE_ROUND_TRIP]).min();
+                        Ok((state.enqueue(now, &want), None))
                     }
                     Err(_) => Err(Err(state.turn_away(now))),
                 },
@@ -149,10 +156,12 @@ impl QuotaQueue {
             self.wake_sync_task(&mut state);
             match entry {
                 Ok(queued) => queued,
-                Err(answer) => return answer.map(|ticket| Permit::new(self, ticket, now)),
+                Err(answer) => {
+                    return answer.map(|ticket| Permit::new(self, ticket, &want.request, now));
+                }
             }
         };
-        let mut queued = Queued(self, Some(want));
+        let mut queued = Queued(self, Some(want.place));
         loop {
             let wake_at = {
                 let mut state = self.state.lock();
@@ -162,7 +171,7 @@ impl QuotaQueue {
                 match polled {
                     Ok(answer) => {
                         queued.1 = None;
-                        return answer.map(|ticket| Permit::new(self, ticket, now));
+                        return answer.map(|ticket| Permit::new(self, ticket, &want.request, now));
                     }
                     Err(wake_at) => wake_at,
                 }
@@ -178,12 +187,30 @@ impl QuotaQueue {
     }
 
     /// A permit with no wait, for a pacer that only watches.
-    pub(crate) fn force(self: &Arc<Self>, want: &PermitRequest) -> Result<Permit, AcquireError> {
-        let (mut state, now) = (self.state.lock(), self.now());
-        let demand = paceline_core::Demand { route: want.route, ..Default::default() };
-        let ticket = state.seat.force(now, &demand).ok_or(AcquireError::Stopped)?;
+    pub(crate) fn force(self: &Arc<Self>, request: &PermitRequest) -> Result<Permit, AcquireError> {
+        let (state, now) = (&mut *self.state.lock(), self.now());
+        let Backend::Own(quota) = &mut state.backend else { return Err(AcquireError::Stopped) };
         state.in_flight += 1;
-        Ok(Permit::new(self, ticket, now))
+        Ok(Permit::new(self, quota.force(now, request, &state.settings), request, now))
+    }
+
+    /// The most that may be in flight just now.
+    pub(crate) fn concurrency(&self) -> usize {
+        self.state.lock().concurrency.current
+    }
+
+    /// Whether requests wait for a limit, while there is room for others to go.
+    pub(crate) fn is_held_by_limit(&self) -> bool {
+        self.state.lock().is_held_by_limit()
+    }
+
+    /// A name for the lane that a request would join, and how many wait in it.
+    pub(crate) fn lane_for(
+        &self,
+        request: &PermitRequest,
+    ) -> (impl std::hash::Hash + use<'_>, usize) {
+        let (key, waiting) = self.state.lock().lane_for(self.now(), request);
+        ((&self.id, key), waiting)
     }
 
     /// Sleeps, unless the pacer is stopped first.
@@ -205,13 +232,13 @@ impl QuotaQueue {
     }
 
     pub(crate) fn clear_pause(&self) {
-        self.change(|state, _| state.seat.clear_pause());
+        self.change(|state, now| state.backend.clear_pause(now));
     }
 
     /// Orders quotas for dropping: a paused one goes last, and otherwise the least lately used first.
     pub(crate) fn worth_keeping(&self) -> (bool, Instant) {
         let state = self.state.lock();
-        (state.seat.status(self.now()).pause.is_some(), self.instant(state.last_granted))
+        (state.backend.status(self.now()).pause.is_some(), self.instant(state.last_granted))
     }
 
     pub(crate) fn status(&self) -> QuotaStatus {
@@ -245,8 +272,8 @@ impl paceline_traffic::Quota for QuotaQueue {
 
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        if let Some(want) = self.1 {
-            self.0.change(|state, now| state.withdraw(now, &want));
+        if let Some(place) = self.1 {
+            self.0.change(|state, now| state.withdraw(now, place));
         }
     }
 }

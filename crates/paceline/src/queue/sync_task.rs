@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::shared::{Board, Errand, Haul};
+use paceline_core::sync::{SharedState, SyncRequest, SyncResult};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::QuotaQueue;
 use super::state::State;
-use crate::store::{Change, Store, StoreError};
+use crate::store::{Change, Store, StoreError, Write};
 
 /// With a store that is required, requests fail for this long before it is tried again.
 const SHUT: Duration = Duration::from_millis(500);
@@ -30,15 +30,15 @@ pub(super) enum SyncTask {
 }
 
 struct SyncRound {
-    errand: Errand,
+    request: SyncRequest,
     /// Where the queue's clock reads zero.
     started: Instant,
 }
 
 /// Keeps the state true if the task is dropped along with its runtime.
-struct SyncChange {
+struct Syncer {
     queue: Arc<QuotaQueue>,
-    trip: Option<Arc<SyncRound>>,
+    round: Option<Arc<SyncRound>>,
     has_ended: bool,
 }
 
@@ -46,7 +46,11 @@ impl QuotaQueue {
     /// Starts or wakes the task, if the quota needs the store before the task would next wake.
     pub(super) fn wake_sync_task(&self, state: &mut State) {
         let Some(sharing) = &self.sharing else { return };
-        let due = if state.is_closing { Some(Duration::ZERO) } else { state.seat.next_visit() };
+        let due = if state.is_closing {
+            Some(Duration::ZERO)
+        } else {
+            state.backend.shared().and_then(|handle| handle.next_sync())
+        };
         match (state.sync_task, due) {
             (SyncTask::AsleepUntil(until), Some(due)) if due < until => {
                 state.sync_task = SyncTask::Busy;
@@ -58,7 +62,7 @@ impl QuotaQueue {
                 {
                     state.sync_task = SyncTask::Busy;
                     runtime.spawn(async move {
-                        SyncChange { queue, trip: None, has_ended: false }.serve().await
+                        Syncer { queue, round: None, has_ended: false }.serve().await
                     });
                 }
             }
@@ -76,7 +80,7 @@ impl QuotaQueue {
         let gone = self.sharing.as_ref().map(|sharing| sharing.gone.notified());
         let is_leaving = self.change(|state, _| {
             state.is_closing =
-                state.sync_task != SyncTask::Absent && state.in_flight == 0 && state.is_quiet();
+                state.sync_task != SyncTask::Absent && state.in_flight == 0 && state.waiting() == 0;
             state.is_closing
         });
         async move {
@@ -87,7 +91,7 @@ impl QuotaQueue {
     }
 }
 
-impl SyncChange {
+impl Syncer {
     async fn serve(mut self) {
         let queue = self.queue.clone();
         let Some(sharing) = &queue.sharing else { return };
@@ -95,7 +99,7 @@ impl SyncChange {
             let next = {
                 let mut state = queue.state.lock();
                 let now = queue.now();
-                match state.seat.next_visit() {
+                match state.backend.shared().and_then(|handle| handle.next_sync()) {
                     None => {
                         self.has_ended = true;
                         return queue.dismiss(&mut state);
@@ -106,9 +110,11 @@ impl SyncChange {
                     }
                     Some(_) => {
                         state.sync_task = SyncTask::Busy;
-                        let errand = state.errand(now);
+                        let load = state.load(now);
                         state.is_closing = false;
-                        Ok(Arc::new(SyncRound { errand, started: queue.started }))
+                        let Some(handle) = state.backend.shared() else { return };
+                        let request = handle.sync_request(now, load);
+                        Ok(Arc::new(SyncRound { request, started: queue.started }))
                     }
                 }
             };
@@ -116,20 +122,24 @@ impl SyncChange {
                 Err(due) => {
                     drop(tokio::time::timeout_at(queue.instant(due), sharing.wake.notified()).await)
                 }
-                Ok(trip) => {
-                    self.trip = Some(trip.clone());
-                    let result = sharing.store.change(&queue.id, &*trip).await;
-                    self.trip = None;
+                Ok(round) => {
+                    self.round = Some(round.clone());
+                    let result = sharing.store.change(&queue.id, &*round).await;
+                    self.round = None;
                     sharing.announce(&result);
-                    queue.change(|state, now| match result {
-                        Ok(haul) => state.seat.on_return(now, &trip.errand, haul),
-                        Err(error) => {
-                            state.seat.on_failure(now, &trip.errand);
-                            if error.is_lasting || sharing.is_required {
-                                state.seat.ground();
-                                state.shut = Some((now + SHUT, error));
+                    queue.change(|state, now| {
+                        let Some(handle) = state.backend.shared() else { return };
+                        state.shut = match result {
+                            Ok(result) => {
+                                handle.on_synced(now, &round.request, result);
+                                None
                             }
-                        }
+                            Err(error) => {
+                                handle.on_failure(now, &round.request);
+                                (error.is_lasting || sharing.is_required)
+                                    .then_some((now + SHUT, error))
+                            }
+                        };
                     });
                 }
             }
@@ -138,7 +148,7 @@ impl SyncChange {
 }
 
 impl Sharing {
-    fn announce(&self, result: &Result<Haul, StoreError>) {
+    fn announce(&self, result: &Result<SyncResult, StoreError>) {
         match result {
             Err(error) if error.is_lasting || self.is_required => {}
             Err(error) if self.store.turns(true) => {
@@ -152,13 +162,15 @@ impl Sharing {
     }
 }
 
-impl Drop for SyncChange {
+impl Drop for Syncer {
     fn drop(&mut self) {
         if self.has_ended {
             return;
         }
         let mut state = self.queue.state.lock();
-        self.trip.take().inspect(|trip| state.seat.on_failure(self.queue.now(), &trip.errand));
+        if let Some((round, handle)) = self.round.take().zip(state.backend.shared()) {
+            handle.on_failure(self.queue.now(), &round.request);
+        }
         self.queue.dismiss(&mut state);
         // A waiter on another runtime will start a new task.
         state.wake_firsts();
@@ -166,17 +178,15 @@ impl Drop for SyncChange {
 }
 
 impl Change for SyncRound {
-    type Output = Haul;
+    type Output = SyncResult;
 
-    fn apply(&self, board: Option<Board>, now: Duration) -> Haul {
-        self.errand.run(board, now, self.started.elapsed())
-    }
-
-    fn changed(haul: &Haul) -> Option<&Board> {
-        haul.changed()
+    fn apply(&self, stored: Option<SharedState>, now: Duration) -> (SyncResult, Option<Write>) {
+        let result = self.request.apply(stored, now, self.started.elapsed());
+        let write = result.write().map(|(bytes, lifetime)| (bytes.to_vec(), lifetime));
+        (result, write)
     }
 
     fn backoff(&self, losses: u32, took: Duration) -> Duration {
-        self.errand.backoff(losses, took)
+        self.request.backoff(losses, took)
     }
 }

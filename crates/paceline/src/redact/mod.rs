@@ -253,48 +253,6 @@ impl fmt::Debug for Secrets {
     }
 }
 
-/// The part of a request that says whose quota it spends.
-pub(crate) fn identity<'a>(headers: &'a HeaderMap, query: &'a str) -> &'a [u8] {
-    if let Some(value) = headers.get(http::header::AUTHORIZATION) {
-        // A signed request differs every time, apart from the name of its key.
-        let text = value.to_str().ok().filter(|text| text.contains(','));
-        let signer = ["Credential=", "oauth_token=", "oauth_consumer_key="]
-            .iter()
-            .find_map(|name| text?.split_once(name)?.1.split(['/', ',']).next());
-        return signer.map_or(value.as_bytes(), str::as_bytes);
-    }
-    let is_steady =
-        |name: &str| !["sig", "csrf", "xsrf", "cookie"].iter().any(|word| name.contains(word));
-    let named = headers
-        .iter()
-        .filter(|(name, _)| Secrets::is_secret_name(name.as_str()) && is_steady(name.as_str()));
-    let header = named.min_by_key(|(name, _)| name.as_str()).map(|(_, value)| value.as_bytes());
-    // A parameter called just `key` or `token` may as well be a record's, so it must look like one.
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-    let mut parameters = pairs.filter(|(name, value)| {
-        let is_plain = ["key", "token"].contains(name);
-        (value.len() >= 20 || !is_plain) && is_account_parameter(name)
-    });
-    let parameter = || Some(parameters.next()?.1.as_bytes());
-    let cookie = || Some(headers.get(http::header::COOKIE)?.as_bytes());
-    header.or_else(parameter).or_else(cookie).unwrap_or_default()
-}
-
-fn is_account_parameter(name: &str) -> bool {
-    const NAMES: [&str; 9] = [
-        "key",
-        "token",
-        "apikey",
-        "api_key",
-        "api-key",
-        "api_token",
-        "access_token",
-        "auth_token",
-        "access_key",
-    ];
-    NAMES.iter().any(|known| name.eq_ignore_ascii_case(known))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! A store in a directory, with no locks, so that a frozen process holds nobody up.
 //!
-//! Each quota has a folder, with the board in a file named by a random token and an empty file
-//! named `head.TOKEN.EXPIRY`. A writer saves its board under a new token and then renames the head
+//! Each quota has a folder, with the state in a file named by a random token and an empty file
+//! named `head.TOKEN.EXPIRY`. A writer saves its state under a new token and then renames the head
 //! that it read. Only one rename of that name can succeed.
 
 use std::io::{self, ErrorKind, Write as _};
@@ -14,6 +14,8 @@ use std::{fmt, fs, thread};
 use super::{Found, Write};
 use paceline_storage::private::{make_folder, open_file};
 
+/// Version 0.1.0 keeps another format in `quotas`, and the two may run side by side.
+const FOLDER: &str = "quotas-2";
 const SWEEP_EVERY_S: u64 = 60;
 /// A file this old that no head names was left by a writer that died.
 const ORPHAN_AGE: Duration = Duration::from_secs(10);
@@ -30,7 +32,7 @@ pub(super) struct Head {
 
 impl Directory {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let root = std::path::absolute(path)?.join("quotas");
+        let root = std::path::absolute(path)?.join(FOLDER);
         make_folder(&root)?;
         tempfile::tempfile_in(&root)?;
         Ok(Self { root, swept_at: AtomicU64::new(0) })
@@ -48,7 +50,7 @@ impl Directory {
         let live = head.as_ref().filter(|head| head.expires > now.as_secs());
         let bytes = match live.map(|head| (head, fs::read(folder.join(&head.token)))) {
             Some((head, Err(error))) if error.kind() == ErrorKind::NotFound => {
-                // A head that is still there has lost its board, as after a power cut.
+                // A head that is still there has lost its state, as after a power cut.
                 match folder.join(head.name()).exists() {
                     true => Vec::new(),
                     false => return Ok(None),
@@ -60,7 +62,7 @@ impl Directory {
         Ok(Some((head, Found { bytes, now })))
     }
 
-    /// Stores a board, and says whether the `head` that was loaded still stood.
+    /// Stores a state, and says whether the `head` that was loaded still stood.
     pub(super) fn swap(
         self: &Arc<Self>,
         id: &str,
@@ -128,7 +130,7 @@ fn replace(folder: &Path, head: &Head, next: &Head, bytes: &[u8]) -> io::Result<
     }
 }
 
-/// Removes a board that expired before `now`, what dead writers left, and then the folder if empty.
+/// Removes a state that expired before `now`, what dead writers left, and then the folder if empty.
 fn tidy(folder: &Path, now: u64) -> io::Result<()> {
     let head = Head::find(folder)?;
     if let Some(head) = head.as_ref().filter(|head| head.expires < now) {
@@ -213,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn an_expired_quota_is_swept_away_and_a_lost_board_starts_afresh() {
+    fn an_expired_quota_is_swept_away_and_a_lost_state_starts_afresh() {
         let path = tempfile::tempdir().unwrap();
         let directory = Arc::new(Directory::open(path.path()).unwrap());
         let (minute, folder) = (Duration::from_secs(60), directory.root.join("ab"));

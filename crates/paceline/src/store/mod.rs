@@ -1,4 +1,4 @@
-//! Where shared quotas are kept. A store only reads a board, and replaces it if nobody else has.
+//! Where shared quotas are kept. A store only reads a state, and replaces it if nobody else has.
 
 mod directory;
 #[cfg(feature = "redis")]
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
-use paceline_core::shared::{Board, Overview};
+use paceline_core::sync::{Overview, SharedState};
 
 use directory::Directory;
 
@@ -67,21 +67,20 @@ struct Found {
     now: Duration,
 }
 
-/// A board to store, and how long to keep it.
-type Write = (Vec<u8>, Duration);
+/// A state to store, and how long to keep it.
+pub(crate) type Write = (Vec<u8>, Duration);
 
-/// Makes a result from a board and the store's time, with any board to store in its place.
+/// Makes a result from a state and the store's time, with any state to store in its place.
 pub(crate) trait Change {
     type Output;
 
-    fn apply(&self, board: Option<Board>, now: Duration) -> Self::Output;
-    fn changed(output: &Self::Output) -> Option<&Board>;
+    fn apply(&self, state: Option<SharedState>, now: Duration) -> (Self::Output, Option<Write>);
     /// The wait after a lost race.
     fn backoff(&self, losses: u32, took: Duration) -> Duration;
 }
 
 /// An operator's change, or with no function just a look.
-struct Edit(Option<fn(&mut Board)>);
+struct Edit(Option<fn(&mut SharedState)>);
 
 impl Store {
     /// The state directory, which the commands use too: `PACELINE_STATE_DIR`, or else the usual
@@ -138,8 +137,8 @@ impl Store {
         };
         let mut all = Vec::new();
         for id in ids.map_err(|error| self.named(error))? {
-            if let Some((board, now, _)) = self.change(&id, &Edit(None)).await? {
-                all.push((id, board.overview(now)));
+            if let Some(overview) = self.change(&id, &Edit(None)).await? {
+                all.push((id, overview));
             }
         }
         all.sort_by(|a, b| (&a.1.name, &a.0).cmp(&(&b.1.name, &b.0)));
@@ -148,12 +147,12 @@ impl Store {
 
     /// Ends a quota's pause for every process, and has its limits read afresh.
     pub async fn clear_pause(&self, id: &str) -> Result<(), StoreError> {
-        self.change(id, &Edit(Some(Board::clear_pause))).await.map(drop)
+        self.change(id, &Edit(Some(SharedState::clear_pause))).await.map(drop)
     }
 
     /// The same, and drops what refusals have taught about the quota.
     pub async fn forget(&self, id: &str) -> Result<(), StoreError> {
-        self.change(id, &Edit(Some(Board::forget))).await.map(drop)
+        self.change(id, &Edit(Some(SharedState::forget))).await.map(drop)
     }
 
     /// Applies a change atomically. After an error it may or may not have been stored.
@@ -187,10 +186,8 @@ impl Store {
         change: &C,
     ) -> Result<Option<C::Output>, StoreError> {
         let decide = move |found: Found| -> Result<_, StoreError> {
-            let board = Board::decode(&found.bytes).map_err(StoreError::passing)?;
-            let output = change.apply(board, found.now);
-            let write = C::changed(&output).map(|board| (board.encode(), board.lifetime()));
-            Ok((output, write))
+            let state = SharedState::decode(&found.bytes).map_err(StoreError::passing)?;
+            Ok(change.apply(state, found.now))
         };
         match &self.0.backend {
             Backend::None => Err(StoreError::lasting("it keeps no quotas")),
@@ -278,16 +275,12 @@ impl fmt::Debug for Store {
 }
 
 impl Change for Edit {
-    type Output = Option<(Board, Duration, bool)>;
+    type Output = Option<Overview>;
 
-    fn apply(&self, board: Option<Board>, now: Duration) -> Self::Output {
-        let mut board = board?;
-        self.0.inspect(|edit| edit(&mut board));
-        Some((board, now, self.0.is_some()))
-    }
-
-    fn changed(output: &Self::Output) -> Option<&Board> {
-        output.as_ref().filter(|(_, _, is_changed)| *is_changed).map(|(board, ..)| board)
+    fn apply(&self, state: Option<SharedState>, now: Duration) -> (Self::Output, Option<Write>) {
+        let Some(mut state) = state else { return (None, None) };
+        self.0.inspect(|edit| edit(&mut state));
+        (Some(state.overview(now)), self.0.map(|_| (state.encode(), state.lifetime())))
     }
 
     fn backoff(&self, _: u32, took: Duration) -> Duration {

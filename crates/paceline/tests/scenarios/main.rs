@@ -6,6 +6,7 @@ mod cancellation;
 mod classes;
 mod mock;
 mod reading;
+mod scopes;
 mod storms;
 #[cfg(feature = "client")]
 mod wire;

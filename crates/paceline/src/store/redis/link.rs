@@ -8,6 +8,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
+use redis::cluster_routing::{MultipleNodeRoutingInfo, RoutingInfo, SingleNodeRoutingInfo};
 use redis::{
     AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, RedisResult, ScriptInvocation,
     Value,
@@ -60,6 +61,54 @@ impl Link {
             Connection::Single(mut connection) => script.invoke_async(&mut connection).await,
             Connection::Cluster(mut connection) => script.invoke_async(&mut connection).await,
         }
+    }
+
+    /// The keys that match a pattern, from every node.
+    pub(super) async fn scan(&self, pattern: &str) -> RedisResult<Vec<String>> {
+        let scan = |cursor: u64| {
+            redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000).clone()
+        };
+        let mut connection = self.connection.clone();
+        let nodes = match &mut connection {
+            Connection::Single(_) => vec![None],
+            Connection::Cluster(cluster) => {
+                let all = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
+                let replies = HashMap::<String, Value>::from_redis_value(
+                    cluster.route_command(scan(0), all).await?,
+                )?;
+                let address = |name: &str| {
+                    name.rsplit_once(':').and_then(|(host, port)| {
+                        Some(SingleNodeRoutingInfo::ByAddress {
+                            host: host.into(),
+                            port: port.parse().ok()?,
+                        })
+                    })
+                };
+                replies.keys().map(|name| address(name)).collect()
+            }
+        };
+        let mut found = Vec::new();
+        for node in nodes {
+            let mut cursor = 0;
+            loop {
+                let reply = match &mut connection {
+                    Connection::Single(single) => scan(cursor).query_async(single).await?,
+                    Connection::Cluster(cluster) => {
+                        let route = RoutingInfo::SingleNode(
+                            node.clone().unwrap_or(SingleNodeRoutingInfo::Random),
+                        );
+                        cluster.route_command(scan(cursor), route).await?
+                    }
+                };
+                let keys: Vec<String>;
+                (cursor, keys) = FromRedisValue::from_redis_value(reply)?;
+                found.extend(keys);
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(found)
     }
 
     pub(super) fn mark_broken(&self) {

@@ -1,4 +1,4 @@
-//! A store in Valkey or Redis. A value is a random token and then the board.
+//! A store in Valkey or Redis. A value is a random token and then the state.
 
 mod address;
 mod link;
@@ -13,8 +13,8 @@ use super::{Found, StoreError, Write, within_patience};
 use address::Address;
 use link::Link;
 
-/// The braces keep all keys on one node of a cluster, where one scan finds them.
-const PREFIX: &str = "{paceline}:quota:";
+/// With no braces in it, a cluster spreads the quotas over its nodes.
+const PREFIX: &str = "paceline:quota:";
 const TOKEN_BYTES: usize = 16;
 
 const LOAD: &str = "local time = redis.call('TIME')
@@ -22,7 +22,6 @@ return {time[1], time[2], redis.call('GET', KEYS[1]) or ''}";
 const SWAP: &str = "if redis.call('GETRANGE', KEYS[1], 0, 15) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 return 1";
-const SCAN: &str = "return redis.call('SCAN', ARGV[1], 'MATCH', KEYS[1] .. '*', 'COUNT', 1000)";
 
 pub(super) struct Redis {
     address: Address,
@@ -68,26 +67,24 @@ impl Redis {
     }
 
     pub(super) async fn ids(&self) -> Result<Vec<String>, StoreError> {
-        let (scan, mut cursor, mut ids) = (Script::new(SCAN), "0".to_owned(), Vec::new());
-        loop {
-            let keys: Vec<String>;
-            (cursor, keys) = within_patience(self.run(scan.key(PREFIX).arg(&cursor))).await?;
-            ids.extend(keys.iter().filter_map(|key| key.strip_prefix(PREFIX)).map(String::from));
-            if cursor == "0" {
-                // A scan may return a key twice.
-                ids.sort();
-                ids.dedup();
-                return Ok(ids);
-            }
-        }
+        let link = within_patience(self.link()).await?;
+        let keys = link.scan(&format!("{PREFIX}*")).await.inspect_err(|_| link.mark_broken())?;
+        let mut ids: Vec<_> =
+            keys.iter().filter_map(|key| key.strip_prefix(PREFIX)).map(String::from).collect();
+        // A scan may return a key twice.
+        ids.sort();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    async fn link(&self) -> Result<Link, StoreError> {
+        let mut kept = self.link.lock().await;
+        let link = Link::current(kept.take(), &self.address).await?;
+        Ok(kept.insert(link).clone())
     }
 
     async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, StoreError> {
-        let link = {
-            let mut kept = self.link.lock().await;
-            let link = Link::current(kept.take(), &self.address).await?;
-            kept.insert(link).clone()
-        };
+        let link = self.link().await?;
         link.run(script).await.map_err(|error| {
             link.mark_broken();
             error.into()

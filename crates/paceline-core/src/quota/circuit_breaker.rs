@@ -1,0 +1,66 @@
+//! Keeps failures from multiplying: a shared retry budget, and a stop while the API is down.
+
+use minicbor::{Decode, Encode};
+
+use super::pause::{Pause, Setback};
+use crate::backoff::Jitter;
+use crate::quantity::{Seconds, Time};
+
+/// This many failures in a row are an outage rather than bad luck.
+const RUN: u32 = 5;
+/// Retries of failures in hand at the start, and at most.
+const BUDGET: f64 = 20.0;
+/// Each success earns this many, so an API that fails one call in three is still retried in full.
+const EARNED: f64 = 0.5;
+/// Probes during an outage are never further apart than this, so that its end is soon noticed.
+const MAX_PROBE_INTERVAL: Seconds = Seconds(30.0);
+
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub(super) struct CircuitBreaker {
+    #[n(0)]
+    pub(super) pause: Pause,
+    #[n(1)]
+    run: u32,
+    #[n(2)]
+    spent: f64,
+    /// When a request last succeeded.
+    #[n(3)]
+    pub(super) worked_at: Time,
+    /// When the outage began.
+    #[n(4)]
+    since: Option<Time>,
+    #[n(5)]
+    pub(super) has_answered: bool,
+    /// The server itself said how long to stay away.
+    #[n(6)]
+    pub(super) is_hinted: bool,
+}
+
+impl CircuitBreaker {
+    pub(super) fn since(&self) -> Option<Time> {
+        self.since
+    }
+
+    /// The server is up. `worked_at` is `None` if all that it did was to refuse.
+    pub(super) fn on_success(&mut self, id: u64, worked_at: Option<Time>) {
+        self.worked_at = worked_at.unwrap_or(self.worked_at);
+        self.run = 0;
+        self.spent = (self.spent - EARNED).max(0.0);
+        self.pause.on_success(id);
+        if self.pause.streak() == 0 {
+            self.since = None;
+        }
+    }
+
+    pub(super) fn on_failure(&mut self, mut setback: Setback, jitter: &mut Jitter) {
+        self.run = self.run.saturating_add(1);
+        let broke = self.spent >= BUDGET;
+        self.spent = (self.spent + 1.0).min(BUDGET);
+        if broke || self.run >= RUN || setback.hint.is_some() || self.pause.streak() > 0 {
+            setback.cap = setback.cap.min(MAX_PROBE_INTERVAL);
+            self.pause.on_setback(&setback, Some(jitter));
+            self.is_hinted = setback.hint.is_some();
+            self.since.get_or_insert(setback.now);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! What a quota does when a request ends.
+
+use std::time::Duration;
+
+use super::lanes::Answer;
+use super::pause::Setback;
+use super::{LimitId, Quota, Ticket};
+use crate::quantity::{Bounds, Seconds, Time, Units};
+use crate::{Cost, Outcome, Scope, Settings, Signal, Usage, Verdict};
+
+/// Probes are no further apart than this while the failures are 500s.
+const PLAIN_FAILURE_CAP: Seconds = Seconds(4.0);
+/// An address is wrong if this many probes fail and it has never answered.
+const UNREACHABLE_AFTER: u32 = 3;
+
+impl Quota {
+    /// Takes back a ticket, once, with what became of its request.
+    pub fn on_outcome(
+        &mut self,
+        now: Duration,
+        ticket: &Ticket,
+        outcome: Outcome,
+        settings: &Settings,
+    ) {
+        let (now, id) = (Time::from(now).max(ticket.sent), ticket.id);
+        let key = self.reported.open_lane(ticket.scope, now);
+        let depth = ticket.depth.min(self.in_flight);
+        self.release(1);
+        self.reported
+            .lanes
+            .entry(key)
+            .and_modify(|lane| lane.in_flight = lane.in_flight.saturating_sub(1));
+        self.breaker.pause.on_end(id);
+        for (limit, _) in &ticket.charges {
+            self.pause_of(*limit).into_iter().for_each(|pause| pause.on_end(id));
+        }
+        let cap = Seconds(settings.preset.cap());
+        let setback = Setback { now, id, next_id: self.next_id, hint: None, cap };
+        if let Outcome::Answered(signal) = outcome {
+            return self.on_answer(key, ticket, signal, setback, depth);
+        }
+        if matches!(outcome, Outcome::Lost | Outcome::Unreachable) {
+            self.breaker.on_failure(setback, &mut self.jitter);
+        }
+        let has_left = matches!(outcome, Outcome::Lost | Outcome::Abandoned);
+        for (limit, charged) in &ticket.charges {
+            self.settle(*limit, Bounds::new(ticket.sent, now), *charged, has_left);
+        }
+    }
+
+    /// A streamed answer has ended, and said what its request used.
+    pub fn on_usage(&mut self, scope: Scope, cost: &Cost, usage: &Usage) {
+        self.reported.on_usage(scope, cost, usage);
+    }
+
+    /// How long the API has been failing, if it is.
+    pub fn outage(&self, now: Duration) -> Option<Duration> {
+        Some((Time::from(now) - self.breaker.since()?).to_duration())
+    }
+
+    /// Whether several probes have failed and the server has never answered: a wrong address.
+    pub fn is_unreachable(&self) -> bool {
+        !self.breaker.has_answered && self.breaker.pause.streak() >= UNREACHABLE_AFTER
+    }
+
+    pub(super) fn release(&mut self, count: u32) {
+        self.in_flight = self.in_flight.saturating_sub(count);
+    }
+
+    fn pause_of(&mut self, limit: LimitId) -> Option<&mut super::pause::Pause> {
+        match limit {
+            LimitId::Reported(id) => Some(&mut self.reported.limits.get_mut(&id)?.pause),
+            LimitId::Unreported(key) => Some(&mut self.unreported.groups.get_mut(&key)?.pause),
+            LimitId::Stated(_) => None,
+        }
+    }
+
+    /// Ends a charge that no reading came for.
+    pub(super) fn settle(
+        &mut self,
+        limit: LimitId,
+        trip: Bounds<Time>,
+        charged: Units,
+        has_counted: bool,
+    ) {
+        let cost = if has_counted { charged } else { Units::ZERO };
+        match limit {
+            LimitId::Reported(id) => {
+                self.reported
+                    .limits
+                    .entry(id)
+                    .and_modify(|it| it.estimator.on_silence(trip, charged, cost));
+            }
+            LimitId::Unreported(key) => self.unreported.end(key, trip, charged, cost),
+            LimitId::Stated(key) => self.stated.end(key, trip, charged, cost),
+        }
+    }
+
+    fn on_answer(
+        &mut self,
+        key: Scope,
+        ticket: &Ticket,
+        signal: &Signal,
+        mut setback: Setback,
+        depth: u32,
+    ) {
+        let (now, trip) = (setback.now, Bounds::new(ticket.sent, setback.now));
+        setback.hint =
+            signal.wait.filter(|wait| !wait.is_zero()).or(signal.advised_wait).map(Seconds::from);
+        (self.breaker.has_answered, self.must_scout) = (true, false);
+        signal.date.inspect(|date| self.clock.on_date(*date, trip));
+        let is_bare_503 = signal.verdict == Verdict::Unavailable
+            && signal.status == 503
+            && signal.error.code.is_none()
+            && setback.hint.is_none()
+            && self.reported.limits.is_empty();
+        let is_refused =
+            self.overload.is_refusal(is_bare_503) || signal.verdict == Verdict::Throttled;
+        let is_failure =
+            matches!(signal.verdict, Verdict::Server | Verdict::Unavailable) && signal.retry;
+        let is_served = !is_refused && !is_failure && signal.verdict != Verdict::TooLarge;
+
+        let mut answer =
+            Answer { ticket, signal, now, clock: self.clock, unsettled: ticket.charges.clone() };
+        let spent = self.reported.on_answer(key, &mut answer);
+        let is_unexplained = is_refused && spent.is_empty();
+        for (limit, charged) in answer.unsettled {
+            let has_counted = match limit {
+                // A lane that has just been found not to draw on the limit took nothing from it.
+                LimitId::Reported(id) => {
+                    self.reported.lanes[&key].links.iter().any(|it| it.limit == id)
+                }
+                LimitId::Unreported(_) if is_served || is_unexplained => continue,
+                LimitId::Unreported(_) => is_failure && !is_refused && !is_bare_503,
+                LimitId::Stated(_) => true,
+            };
+            self.settle(limit, trip, charged, has_counted);
+        }
+        if is_refused {
+            self.on_refusal(key, ticket, signal, &setback, &spent);
+        } else if is_failure {
+            self.on_failure(ticket, signal, setback);
+        } else {
+            self.breaker.on_success(ticket.id, Some(now));
+            self.slow_start.on_success(now - ticket.sent);
+            self.overload.on_acceptance(depth);
+            for link in &self.reported.lanes[&key].links {
+                self.reported
+                    .limits
+                    .entry(link.limit)
+                    .and_modify(|it| it.pause.on_success(ticket.id));
+            }
+            if is_served {
+                self.unreported.on_acceptance(ticket, now);
+            }
+        }
+    }
+
+    fn on_failure(&mut self, ticket: &Ticket, signal: &Signal, setback: Setback) {
+        // A 500 is as often one request's own fault, and surely so if others have worked since.
+        let is_plain = signal.effective_status == 500;
+        if !(is_plain && ticket.failed_at.is_some_and(|at| at < self.breaker.worked_at)) {
+            let cap = if is_plain { PLAIN_FAILURE_CAP } else { setback.cap };
+            self.breaker.on_failure(Setback { cap, ..setback }, &mut self.jitter);
+        }
+    }
+
+    fn on_refusal(
+        &mut self,
+        key: Scope,
+        ticket: &Ticket,
+        signal: &Signal,
+        setback: &Setback,
+        spent: &[u32],
+    ) {
+        self.breaker.on_success(ticket.id, None);
+        for id in spent {
+            if let Some(limit) = self.reported.limits.get_mut(id) {
+                limit.pause.on_setback(setback, Some(&mut self.jitter));
+            }
+        }
+        if !spent.is_empty() {
+            return;
+        }
+        let mut links = self.reported.lanes[&key].links.iter();
+        let is_reported =
+            links.any(|link| self.reported.limits[&link.limit].estimator.credit() < Units::ONE);
+        let is_rate = !is_reported && !self.overload.is_about_concurrency(ticket.depth);
+        let hint = signal.wait.filter(|wait| !wait.is_zero()).map(Seconds::from);
+        let is_new = self.unreported.on_refusal(ticket, setback, hint, is_rate, &mut self.jitter);
+        if !is_reported && self.overload.on_refusal(setback.now, ticket.depth, is_new) {
+            self.unreported.forget();
+        }
+    }
+}

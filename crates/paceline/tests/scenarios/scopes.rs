@@ -1,0 +1,112 @@
+//! Limits that are counted for each model, tenant or channel, and costs and concurrency under them.
+
+use std::collections::BTreeMap;
+
+use http::Request;
+use paceline::{Body, Pacer, Preset};
+use paceline_sandbox::{Algorithm, Dialect};
+
+use crate::mock::{Api, Seen, limited, reply};
+
+fn builder() -> paceline::Builder {
+    Pacer::builder().preset(Preset::Background)
+}
+
+fn prompt(model: &str) -> Request<Body> {
+    let body = format!(r#"{{"model":"{model}","messages":[]}}"#);
+    let request =
+        Request::post("https://api.test/v1/chat").header("content-type", "application/json");
+    request.body(body.into()).unwrap()
+}
+
+fn for_tenant(tenant: &str) -> Request<Body> {
+    Request::get("https://api.test/items")
+        .header("x-tenant-id", tenant)
+        .body(Body::default())
+        .unwrap()
+}
+
+/// Sends them all at once, and requires each to succeed.
+async fn send_all(api: &Api, requests: impl Iterator<Item = Request<Body>>) {
+    for call in requests.map(|request| tokio::spawn(api.send(request))).collect::<Vec<_>>() {
+        assert_eq!(call.await.unwrap().unwrap().status(), 200);
+    }
+}
+
+/// An API that allows 20 in 5 s for each value of `key`.
+fn api_limited_by(key: fn(&Seen) -> Vec<u8>, dialect: Dialect) -> Api {
+    let mut limits = BTreeMap::new();
+    Api::with(builder(), move |seen| {
+        let fresh = || limited(Algorithm::OpenedWindow, 20, 5, dialect);
+        limits.entry(key(seen)).or_insert_with(fresh).spend(seen.at, 1).after(0.05)
+    })
+}
+
+fn in_turn(names: [&'static str; 3], each: usize) -> impl Iterator<Item = &'static str> {
+    names.into_iter().cycle().take(3 * each)
+}
+
+// Three scopes of 90 requests need 20 s side by side, and 65 s if they are taken for one.
+
+#[tokio::test(start_paused = true)]
+async fn each_model_spends_its_own_limit() {
+    let api = api_limited_by(|seen| seen.body.to_vec(), Dialect::Delay);
+    send_all(&api, in_turn(["small", "medium", "large"], 90).map(prompt)).await;
+    assert!(api.refusals() == 0 && api.now() < 27.0, "{} {}", api.refusals(), api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_tenant_spends_its_own_limit() {
+    let api =
+        api_limited_by(|seen| seen.headers["x-tenant-id"].as_bytes().to_vec(), Dialect::Delay);
+    send_all(&api, in_turn(["a", "b", "c"], 90).map(for_tenant)).await;
+    assert!(api.refusals() == 0 && api.now() < 27.0, "{} {}", api.refusals(), api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn limits_for_each_model_are_learned_from_bare_refusals() {
+    let api = api_limited_by(|seen| seen.body.to_vec(), Dialect::RetryAfter);
+    send_all(&api, in_turn(["small", "medium", "large"], 90).map(prompt)).await;
+    assert!(api.refusals() <= 27 && api.now() < 33.0, "{} {}", api.refusals(), api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_limit_binds_all_models() {
+    for (dialect, most_refused) in [(Dialect::Delay, 0), (Dialect::RetryAfter, 20)] {
+        let api = api_limited_by(|_| Vec::new(), dialect);
+        send_all(&api, in_turn(["small", "medium", "large"], 90).map(prompt)).await;
+        assert!(
+            api.refusals() <= most_refused && api.now() < 80.0,
+            "{} {}",
+            api.refusals(),
+            api.now()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_limit_is_counted_for_each_model() {
+    let api = Api::with(builder().limit("5/s per model".parse().unwrap()), |_| reply(200));
+    send_all(&api, in_turn(["small", "medium", "large"], 30).map(prompt)).await;
+    let is_small = |seen: &&Seen| seen.body.starts_with(br#"{"model":"small""#);
+    let times: Vec<_> = api.seen().iter().filter(is_small).map(|seen| seen.at).collect();
+    assert!(times.windows(6).all(|run| run[5] - run[0] >= 1.0), "{times:?}");
+    assert!(api.now() < 7.0, "{}", api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrency_grows_only_under_a_reported_limit_with_no_ceiling() {
+    let cases = [
+        (Dialect::Delay, None, true),
+        (Dialect::Silent, None, false),
+        (Dialect::Delay, Some(64), false),
+    ];
+    for (dialect, ceiling, grows) in cases {
+        let mut limit = limited(Algorithm::OpenedWindow, 100_000, 60, dialect);
+        let builder = ceiling.into_iter().fold(builder(), paceline::Builder::concurrency);
+        let api = Api::with(builder, move |seen| limit.spend(seen.at, 1).after(2.0));
+        api.get_all(3000).await;
+        let has_grown = api.times().windows(65).any(|run| run[64] - run[0] < 1.99);
+        assert_eq!(has_grown, grows, "{dialect:?} {ceiling:?}");
+    }
+}
