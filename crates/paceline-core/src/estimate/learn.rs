@@ -197,6 +197,8 @@ impl Estimator {
         let slack = facts.noise.above(
             facts.history.total() - facts.history.arrived_by(last.sent).least + reading.cost,
         );
+        // Under a limit of one, whatever is accepted costs exactly that.
+        let slack = if facts.size > Units::ONE { slack } else { Units::ZERO };
         let rise = seen.supply.least - last.supply.most - slack;
         let fall = facts.noise.missing(&seen).unwrap_or_default() - slack - facts.noise.margin();
         let expected = own.remaining.unwrap_or(facts.size - reading.cost);
@@ -206,7 +208,9 @@ impl Estimator {
         let deficit = facts.size - last.remaining.unwrap_or_default();
         let before_reset = last.reset.filter(|reset| seen.received < reset.at.least);
         let is_too_soon = before_reset.is_some_and(|reset| {
-            rise > deficit * (2.0 * (elapsed / reset.after.least)) + Units(0.5)
+            let share =
+                if deficit > Units::ONE { 2.0 * (elapsed / reset.after.least) } else { 0.0 };
+            rise > deficit * share + Units(0.5)
         });
         let is_too_fast =
             !shows_others && rise > facts.size * (elapsed / Seconds::ONE) + Units(0.5);

@@ -20,6 +20,8 @@ const MAX_UNREPORTED: u8 = 8;
 const LOW_SHARE: f64 = 0.25;
 /// Remaining is not taken to be rounded more coarsely than this share of the limit.
 const MAX_STEP_SHARE: f64 = 0.05;
+/// A request that is refused with this share of a limit left, and seems to need more, never fits.
+const FULL_SHARE: f64 = 0.95;
 /// A cost is read from a rounded Remaining only if it is this many times the rounding.
 const MIN_STEPS: f64 = 2.0;
 /// A new value in these dimensions seldom shares a limit once one has been seen not to. A new
@@ -160,8 +162,17 @@ impl ReportedLimits {
             limit.is_on_successes = true;
         }
         let is_low = link.cost.is_by_use && reading.remaining < limit.estimator.size() * LOW_SHARE;
-        let is_spent =
-            answer.signal.verdict == Verdict::Throttled && (reading.remaining < charged || is_low);
+        let is_refused = answer.signal.verdict == Verdict::Throttled;
+        let whole = limit.estimator.size();
+        if is_refused
+            && link.cost.is_by_use
+            && link.cost.of(size) > whole
+            && reading.remaining >= whole * FULL_SHARE
+        {
+            link.too_large = size;
+            return Some(true);
+        }
+        let is_spent = is_refused && (reading.remaining < charged || is_low);
         if is_spent {
             link.cost.on_too_little(size, reading.remaining);
         }
@@ -187,8 +198,9 @@ impl ReportedLimits {
             others.filter(|id| is_free(id) && likeness(*id, OwnView::default()) == Likeness::Same)
         };
         // Separate limits that are spent in step look alike, so a likeness alone cannot undo a split.
-        let is_apart =
-            |other: Scope| key.differences(other).intersection(self.split_by) != Dimensions::NONE;
+        let is_apart = |other: Scope| {
+            key.differences(other).intersection(self.split_by.union(key.stated)) != Dimensions::NONE
+        };
         let twin = |linked| twins(linked).find(|id| !self.lanes_on(*id).all(is_apart));
 
         let Some(link) = linked else {
@@ -291,6 +303,7 @@ impl ReportedLimits {
                 limit: id,
                 cost,
                 unreported: 0,
+                too_large: None,
                 own: OwnView { is_shared: known.is_some(), ..OwnView::default() },
             },
         );

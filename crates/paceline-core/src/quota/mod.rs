@@ -181,12 +181,13 @@ impl Quota {
         }
     }
 
-    /// Whether a request's stated cost is over a whole limit that it is known to draw on.
+    /// Whether a request's cost is over a whole limit that it is known to draw on.
     pub fn impossible(&self, request: &PermitRequest, settings: &Settings) -> Option<Impossible> {
-        let cost = request.cost.stated?;
-        let stated =
-            stated::covering(request, settings).find(|(limit, _, units)| *units > limit.count);
-        let stated = stated.map(|(limit, ..)| Impossible { cost, limit: limit.count.0 });
+        let stated = request.cost.stated.and_then(|cost| {
+            let mut limits = stated::covering(request, settings);
+            let (limit, ..) = limits.find(|(limit, _, units)| *units > limit.count)?;
+            Some(Impossible { cost, limit: limit.count.0 })
+        });
         stated.or_else(|| self.reported.impossible(self.reported.lane_key(request.scope), request))
     }
 

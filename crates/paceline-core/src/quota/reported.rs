@@ -98,6 +98,9 @@ pub(super) struct Link {
     pub(super) unreported: u8,
     #[n(3)]
     pub(super) own: OwnView,
+    /// The size of a request that was refused although the whole limit was free.
+    #[n(4)]
+    pub(super) too_large: Option<Units>,
 }
 
 impl Lane {
@@ -186,12 +189,15 @@ impl ReportedLimits {
     }
 
     pub(super) fn impossible(&self, key: Scope, request: &PermitRequest) -> Option<Impossible> {
-        let (cost, lane) =
-            (request.cost.stated?, self.lanes.get(&key).filter(|lane| lane.is_confirmed)?);
-        let limits = lane.links.iter().map(|link| &self.limits[&link.limit]);
-        let charged = limits.filter(|limit| lane.size(limit, &request.cost) == Some(Units(cost)));
-        let limit = charged.filter_map(|limit| limit.stated_size).find(|size| cost > size.0)?;
-        Some(Impossible { cost, limit: limit.0 })
+        let lane = self.lanes.get(&key).filter(|lane| lane.is_confirmed)?;
+        lane.links.iter().find_map(|link| {
+            let limit = &self.limits[&link.limit];
+            let (size, whole) = (lane.size(limit, &request.cost)?, limit.stated_size?);
+            // An estimate alone rejects nothing, since it may be too high.
+            let is_over = request.cost.stated == Some(size.0) && size > whole;
+            let was_refused = link.too_large.is_some_and(|least| size >= least);
+            (is_over || was_refused).then_some(Impossible { cost: size.0, limit: whole.0 })
+        })
     }
 
     pub(super) fn need(&self, lane: &Lane, link: &Link, waits: &Waits) -> Need {
@@ -250,7 +256,9 @@ impl ReportedLimits {
     /// scope may turn out not to draw on that limit.
     fn may_scout(&self, lane: &Lane, link: &Link, at: Time, need: &Need) -> bool {
         let limit = &self.limits[&link.limit];
-        let is_long = at < Time::NEVER && at > need.now + WORTH_SCOUTING;
+        // A limit of one always reads zero, so only a request that goes early can tell scopes apart.
+        let is_blind = limit.estimator.size() <= need.cost;
+        let is_long = at < Time::NEVER && (is_blind || at > need.now + WORTH_SCOUTING);
         let is_worth_it = match link.own.remaining {
             _ if at <= need.now || link.own.is_shared => false,
             // By its own answers it has room, so only other scopes' have used the limit up.

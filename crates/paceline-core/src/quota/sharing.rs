@@ -72,8 +72,8 @@ impl Quota {
             }
         }
         let lane = self.reported.lanes.get(&key).filter(|lane| lane.is_confirmed);
-        let counts_tokens =
-            lane.is_none_or(|lane| lane.links.iter().any(|link| link.cost.is_by_use));
+        let counts_tokens = settings.limits.iter().any(|limit| limit.counts_cost)
+            || lane.is_none_or(|lane| lane.links.iter().any(|link| link.cost.is_by_use));
         (
             scope,
             if counts_tokens {

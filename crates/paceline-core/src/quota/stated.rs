@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
+use super::cost::size_in;
 use super::waits::Waits;
 use super::{LimitId, PermitRequest, Reason};
 use crate::estimate::History;
@@ -35,7 +36,10 @@ pub(super) fn covering<'a>(
         |index: usize| request.scope.exempt.checked_shr(index as u32).unwrap_or(0) & 1 == 1;
     let limits = settings.limits.iter().enumerate().filter(move |(index, _)| !is_exempt(*index));
     limits.map(|(_, limit)| {
-        let units = request.cost.stated.filter(|_| limit.counts_cost).map_or(Units::ONE, Units);
+        // An estimate is cut to the whole limit, so that only a stated cost can be too large.
+        let estimate = size_in("tokens", &request.cost, false).map(|size| size.min(limit.count));
+        let cost = request.cost.stated.map(Units).or(estimate);
+        let units = cost.filter(|_| limit.counts_cost).unwrap_or(Units::ONE);
         (limit, limit.counter_key(request.scope), units)
     })
 }

@@ -88,6 +88,7 @@ impl Classifier {
             .iter()
             .map(ScopeRule::dimension)
             .fold(Dimensions::NONE, Dimensions::with);
+        let stated = limits.iter().fold(stated, |all, limit| all.union(limit.dimensions));
         let mut rules = profile.scopes().to_vec();
         for rule in limits.iter().flat_map(Limit::rules) {
             if !rules.contains(&rule) {

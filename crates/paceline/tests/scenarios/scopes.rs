@@ -85,6 +85,61 @@ async fn one_limit_binds_all_models() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_limit_of_one_is_counted_for_each_channel() {
+    for (is_shared, most_refused, longest) in [(false, 0, 10.0), (true, 3, 125.0)] {
+        let mut limits = BTreeMap::new();
+        let api = Api::with(builder(), move |seen| {
+            let key = if is_shared { String::new() } else { seen.path.clone() };
+            let fresh = || limited(Algorithm::OpenedWindow, 1, 1, Dialect::Ietf);
+            limits.entry(key).or_insert_with(fresh).spend(seen.at, 1).after(0.02)
+        });
+        let url = |index: usize| format!("https://api.test/channels/{}/messages", 100 + index % 20);
+        let post = |index| Request::post(url(index)).body(Body::default()).unwrap();
+        send_all(&api, (0..120).map(post)).await;
+        assert!(
+            api.refusals() <= most_refused && api.now() < longest,
+            "{} {}",
+            api.refusals(),
+            api.now()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prompt_that_is_over_the_whole_limit_fails_alone() {
+    let (mut left, mut opened) = (5000, 0.0);
+    let api = Api::with(builder(), move |seen| {
+        if seen.at >= opened + 2.0 {
+            (left, opened) = (5000, seen.at);
+        }
+        let body: serde_json::Value = serde_json::from_slice(&seen.body).unwrap();
+        let cost = body["max_tokens"].as_i64().unwrap();
+        let fits = cost <= left;
+        left -= if fits { cost } else { 0 };
+        (reply(if fits { 200 } else { 429 }).header("x-ratelimit-limit-tokens", 5000))
+            .header("x-ratelimit-remaining-tokens", left)
+            .header("x-ratelimit-reset-tokens", format!("{:.3}s", opened + 2.0 - seen.at))
+    });
+    let call = |index| {
+        let tokens = if index == 10 { 9000 } else { 123 };
+        let body = format!(r#"{{"model":"small","max_tokens":{tokens},"messages":[]}}"#);
+        tokio::spawn(api.send(prompt("small").map(|_| body.into())))
+    };
+    for (index, call) in (0..30).map(call).collect::<Vec<_>>().into_iter().enumerate() {
+        assert_eq!(call.await.unwrap().is_ok(), index != 10);
+    }
+    assert!(api.refusals() == 1 && api.now() < 6.0, "{} {}", api.refusals(), api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_limit_in_units_counts_estimated_tokens() {
+    let api = Api::with(builder().limit("1000units/s".parse().unwrap()), |_| reply(200));
+    let body = r#"{"model":"small","max_tokens":400,"messages":[]}"#;
+    send_all(&api, (0..20).map(|_| prompt("small").map(|_| body.into()))).await;
+    assert!((9.0..11.0).contains(&api.now()), "{}", api.now());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stated_limit_is_counted_for_each_model() {
     let api = Api::with(builder().limit("5/s per model".parse().unwrap()), |_| reply(200));
     send_all(&api, in_turn(["small", "medium", "large"], 30).map(prompt)).await;
