@@ -190,12 +190,9 @@ impl Estimator {
     /// When `units` are back if Reset means "full" and they come back evenly until then. It keeps a
     /// limit on tokens moving even if wrong estimates have refuted its true model.
     fn pro_rata(&self, units: Units) -> Time {
-        let is_apt = self.facts.noise.is_estimated
-            && self
-                .models
-                .token_bucket
-                .as_ref()
-                .is_none_or(|it| it.window.sure() == Seconds::FOREVER);
+        let is_known_bucket =
+            self.candidates().eq([Limiter::Bucket]) && self.sure_window().is_some();
+        let is_apt = self.facts.noise.is_estimated && !is_known_bucket;
         let time = |last: Observation| {
             Some(
                 last.received
