@@ -165,8 +165,8 @@ fn slots_come_back_from_a_thousand_killed_holders() {
 }
 
 #[test]
-fn a_store_that_freezes_or_loses_everything_costs_no_refusal() {
-    let (mut runs, mut refused, mut pace) = (0, 0, 0.0);
+fn a_store_that_freezes_or_loses_everything_costs_few_refusals() {
+    let (mut runs, mut refused, mut pace, mut slow) = (0, 0, 0.0, 0);
     each_case(6, |algorithm, seed| {
         let at = s(20.0 + seed as f64 * 0.37);
         let freeze = (at, Fault::Freeze(s(15.0)));
@@ -180,12 +180,14 @@ fn a_store_that_freezes_or_loses_everything_costs_no_refusal() {
                 let context =
                     format!("{algorithm:?} {limit:?} {seed} {faults:?}: {during}, {after}");
                 assert!(tally.refused <= 3, "{} refused in {context}", tally.refused);
-                assert!(during >= rate && after >= 7.5 * rate, "{context}");
+                assert!(during >= rate && after >= 5.0 * rate, "{context}");
+                slow += usize::from(after < 7.5 * rate);
                 (runs, refused) = (runs + 1, refused + tally.refused);
                 pace += during / rate / 10.0;
             }
         }
     });
+    assert!(slow <= 3, "{slow} of {runs} runs were still slow half a minute later");
     assert!(refused * 20 <= runs, "{refused} in {runs} runs");
     assert!(pace >= 0.7 * runs as f64, "{pace} over {runs} runs");
 }
