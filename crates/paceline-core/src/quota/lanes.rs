@@ -227,9 +227,9 @@ impl ReportedLimits {
             return Some(id);
         }
         let is_shared = || {
-            self.lanes.iter().any(|(other, lane)| {
-                *other != key && lane.is_confirmed && lane.links.iter().any(|it| it.limit == id)
-            })
+            self.lanes
+                .iter()
+                .any(|(other, lane)| *other != key && lane.is_confirmed && lane.draws_on(id))
         };
         let shows_others =
             link.own.remaining.is_some_and(|own| reading.remaining < own - cost / 2.0);
@@ -254,8 +254,7 @@ impl ReportedLimits {
     }
 
     fn lanes_on(&self, id: u32) -> impl Iterator<Item = Scope> {
-        let is_linked = move |link: &Link| link.limit == id;
-        self.lanes.iter().filter(move |it| it.1.links.iter().any(is_linked)).map(|it| *it.0)
+        self.lanes.iter().filter(move |(_, lane)| lane.draws_on(id)).map(|(key, _)| *key)
     }
 
     /// Two counters' readings were mixed in a limit, so each of its lanes starts afresh.
@@ -266,9 +265,7 @@ impl ReportedLimits {
             self.split_by = self.split_by.with(dimension);
         }
         self.limits.remove(&id);
-        for lane in
-            self.lanes.values_mut().filter(|lane| lane.links.iter().any(|link| link.limit == id))
-        {
+        for lane in self.lanes.values_mut().filter(|lane| lane.draws_on(id)) {
             lane.links.retain(|link| link.limit != id);
             lane.is_confirmed = false;
         }
@@ -318,7 +315,7 @@ impl ReportedLimits {
         {
             if other.differences(key).intersection(separate) == Dimensions::NONE
                 && lane.links.len() < MAX_LINKS
-                && lane.links.iter().all(|it| it.limit != id)
+                && !lane.draws_on(id)
             {
                 lane.links.push(link.clone());
                 in_flight += lane.in_flight;

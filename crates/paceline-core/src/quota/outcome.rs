@@ -127,9 +127,7 @@ impl Quota {
         for (limit, charged) in answer.unsettled {
             let has_counted = match limit {
                 // A lane that has just been found not to draw on the limit took nothing from it.
-                LimitId::Reported(id) => {
-                    self.reported.lanes[&key].links.iter().any(|it| it.limit == id)
-                }
+                LimitId::Reported(id) => self.reported.lanes[&key].draws_on(id),
                 LimitId::Unreported(_) if is_served || is_unexplained => continue,
                 LimitId::Unreported(_) => is_failure && !is_refused && !is_bare_503,
                 LimitId::Stated(_) => true,

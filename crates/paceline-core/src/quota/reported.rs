@@ -104,6 +104,10 @@ pub(super) struct Link {
 }
 
 impl Lane {
+    pub(super) fn draws_on(&self, limit: u32) -> bool {
+        self.links.iter().any(|link| link.limit == limit)
+    }
+
     /// What a request's size suggests that it takes from a limit. A stated cost is in the units
     /// of use if the lane has any, and otherwise in requests.
     pub(super) fn size(&self, limit: &ReportedLimit, cost: &Cost) -> Option<Units> {
@@ -161,8 +165,7 @@ impl ReportedLimits {
         let apart = scope.differences(*kin).intersection(self.split_by.union(scope.stated));
         let is_shared = |link: &&Link| {
             let spans = |(other, lane): (&Scope, &Lane)| {
-                other.differences(*kin).intersection(apart) == apart
-                    && lane.links.iter().any(|it| it.limit == link.limit)
+                other.differences(*kin).intersection(apart) == apart && lane.draws_on(link.limit)
             };
             known().any(spans)
         };
@@ -175,10 +178,7 @@ impl ReportedLimits {
 
     /// Whether all that draw on a limit name a model, and the same one.
     pub(super) fn is_for_one_model(&self, id: u32) -> bool {
-        let users = self
-            .lanes
-            .iter()
-            .filter(|(_, lane)| lane.is_confirmed && lane.links.iter().any(|it| it.limit == id));
+        let users = self.lanes.iter().filter(|(_, lane)| lane.is_confirmed && lane.draws_on(id));
         let mut models = users.map(|(scope, _)| scope.model());
         models.next().flatten().is_some_and(|first| models.all(|model| model == Some(first)))
     }

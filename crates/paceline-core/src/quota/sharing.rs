@@ -116,10 +116,9 @@ impl Quota {
         settings: &Settings,
     ) -> bool {
         match limit {
-            LimitId::Reported(id) => self
-                .reported
-                .lane(request.scope)
-                .is_some_and(|lane| lane.links.iter().any(|it| it.limit == id)),
+            LimitId::Reported(id) => {
+                self.reported.lane(request.scope).is_some_and(|lane| lane.draws_on(id))
+            }
             LimitId::Unreported(key) => {
                 self.unreported.covering(request.scope).any(|(own, _)| own == key)
             }

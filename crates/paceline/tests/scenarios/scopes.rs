@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use http::Request;
-use paceline::{Body, Pacer, Preset};
+use paceline::Body;
 use paceline_sandbox::{Algorithm, Dialect};
 
 use crate::mock::{Api, Seen, limited, reply};
-
-fn builder() -> paceline::Builder {
-    Pacer::builder().preset(Preset::Background)
-}
+use crate::storms::patient;
 
 fn prompt(model: &str) -> Request<Body> {
     let body = format!(r#"{{"model":"{model}","messages":[]}}"#);
@@ -36,7 +33,7 @@ async fn send_all(api: &Api, requests: impl Iterator<Item = Request<Body>>) {
 /// An API that allows 20 in 5 s for each value of `key`.
 fn api_limited_by(key: fn(&Seen) -> Vec<u8>, dialect: Dialect) -> Api {
     let mut limits = BTreeMap::new();
-    Api::with(builder(), move |seen| {
+    Api::with(patient(), move |seen| {
         let fresh = || limited(Algorithm::OpenedWindow, 20, 5, dialect);
         limits.entry(key(seen)).or_insert_with(fresh).spend(seen.at, 1).after(0.05)
     })
@@ -88,7 +85,7 @@ async fn one_limit_binds_all_models() {
 async fn a_limit_of_one_is_counted_for_each_channel() {
     for (is_shared, most_refused, longest) in [(false, 0, 10.0), (true, 3, 125.0)] {
         let mut limits = BTreeMap::new();
-        let api = Api::with(builder(), move |seen| {
+        let api = Api::with(patient(), move |seen| {
             let key = if is_shared { String::new() } else { seen.path.clone() };
             let fresh = || limited(Algorithm::OpenedWindow, 1, 1, Dialect::Ietf);
             limits.entry(key).or_insert_with(fresh).spend(seen.at, 1).after(0.02)
@@ -108,7 +105,7 @@ async fn a_limit_of_one_is_counted_for_each_channel() {
 #[tokio::test(start_paused = true)]
 async fn a_prompt_that_is_over_the_whole_limit_fails_alone() {
     let (mut left, mut opened) = (5000, 0.0);
-    let api = Api::with(builder(), move |seen| {
+    let api = Api::with(patient(), move |seen| {
         if seen.at >= opened + 2.0 {
             (left, opened) = (5000, seen.at);
         }
@@ -133,7 +130,7 @@ async fn a_prompt_that_is_over_the_whole_limit_fails_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stated_limit_in_units_counts_estimated_tokens() {
-    let api = Api::with(builder().limit("1000units/s".parse().unwrap()), |_| reply(200));
+    let api = Api::with(patient().limit("1000units/s".parse().unwrap()), |_| reply(200));
     let body = r#"{"model":"small","max_tokens":400,"messages":[]}"#;
     send_all(&api, (0..20).map(|_| prompt("small").map(|_| body.into()))).await;
     assert!((9.0..11.0).contains(&api.now()), "{}", api.now());
@@ -141,7 +138,7 @@ async fn a_stated_limit_in_units_counts_estimated_tokens() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stated_limit_is_counted_for_each_model() {
-    let api = Api::with(builder().limit("5/s per model".parse().unwrap()), |_| reply(200));
+    let api = Api::with(patient().limit("5/s per model".parse().unwrap()), |_| reply(200));
     send_all(&api, in_turn(["small", "medium", "large"], 30).map(prompt)).await;
     let is_small = |seen: &&Seen| seen.body.starts_with(br#"{"model":"small""#);
     let times: Vec<_> = api.seen().iter().filter(is_small).map(|seen| seen.at).collect();
@@ -158,7 +155,7 @@ async fn concurrency_grows_only_under_a_reported_limit_with_no_ceiling() {
     ];
     for (dialect, ceiling, grows) in cases {
         let mut limit = limited(Algorithm::OpenedWindow, 100_000, 60, dialect);
-        let builder = ceiling.into_iter().fold(builder(), paceline::Builder::concurrency);
+        let builder = ceiling.into_iter().fold(patient(), paceline::Builder::concurrency);
         let api = Api::with(builder, move |seen| limit.spend(seen.at, 1).after(2.0));
         api.get_all(3000).await;
         let has_grown = api.times().windows(65).any(|run| run[64] - run[0] < 1.99);

@@ -5,7 +5,7 @@ use paceline_sandbox::{Algorithm, Dialect};
 
 use crate::mock::*;
 
-fn patient() -> paceline::Builder {
+pub(crate) fn patient() -> paceline::Builder {
     Pacer::builder().preset(Preset::Background)
 }
 
