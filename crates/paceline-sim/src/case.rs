@@ -27,6 +27,8 @@ pub struct Case {
     pub twist: Twist,
     /// Ends the run once this many are accepted. Without it, the run lasts [`Self::duration`].
     pub requests: Option<u64>,
+    /// The first request opens a window, as in HAProxy. Otherwise it comes at any point of one.
+    pub opens_window: bool,
     /// Drives the latencies, the costs, the other spender, the jitter and the window's phase.
     pub seed: u64,
 }
@@ -86,6 +88,7 @@ impl Case {
             callers: 32,
             twist: Twist::None,
             requests: None,
+            opens_window: false,
             seed,
         }
     }

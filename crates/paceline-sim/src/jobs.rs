@@ -46,7 +46,11 @@ pub fn short_jobs(latency: Duration, seed: u64) -> Vec<(&'static str, Case)> {
     ];
     let case = |(name, policy, dialect, requests)| {
         let (meaning, requests) = (ResetMeaning::WindowEnd, Some(requests));
-        (name, Case { dialect, meaning, latency, requests, ..Case::new(policy, seed) })
+        let opens_window = policy == counting;
+        (
+            name,
+            Case { dialect, meaning, latency, requests, opens_window, ..Case::new(policy, seed) },
+        )
     };
     jobs.into_iter().map(case).collect()
 }

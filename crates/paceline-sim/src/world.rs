@@ -61,7 +61,11 @@ pub(crate) struct World<'a> {
 impl<'a> World<'a> {
     pub(crate) fn new(case: &'a Case, trace: bool) -> Self {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(case.seed);
-        let started = Duration::from_secs_f64(1.8e9 + rng.random::<f64>() * 86_400.0);
+        let started = match 1.8e9 + rng.random::<f64>() * 86_400.0 {
+            time if case.opens_window => time - time % case.policy.window.as_secs_f64(),
+            time => time,
+        };
+        let started = Duration::from_secs_f64(started);
         let limiters: Vec<_> =
             case.policies(Duration::ZERO).into_iter().map(Limiter::new).collect();
         Self {
@@ -82,7 +86,7 @@ impl<'a> World<'a> {
     pub(crate) fn run(mut self, client: &mut impl Client, end: Duration) -> ServerLog {
         self.next_costs[0] = self.draw_cost();
         match self.case.twist {
-            Twist::OtherSpender(_) => self.plan(Duration::ZERO, Event::OtherSpender),
+            Twist::OtherSpender(share) => self.start_other_spender(share),
             Twist::LimitChanges(_) => self.plan(self.case.duration() / 3, Event::LimitChanges),
             _ => {}
         }
@@ -100,6 +104,16 @@ impl<'a> World<'a> {
             self.log.last_accepted = end;
         }
         self.log
+    }
+
+    /// It has been at work for a window already.
+    fn start_other_spender(&mut self, share: f64) {
+        let policy = self.case.policy;
+        let count = (policy.limit as f64 * share) as u32;
+        for left in (1..=count).rev() {
+            self.limiters[0].spend(self.clock.server() - policy.window * left / count, 1);
+        }
+        self.plan(Duration::ZERO, Event::OtherSpender);
     }
 
     fn resting_until(&self) -> Option<Duration> {

@@ -90,6 +90,9 @@ impl Estimator {
             if before > Units::ZERO {
                 facts.history.add_unseen(Bounds::new(Time::LONG_AGO, trip.least), before);
             }
+            if before > cost + reading.step {
+                facts.noise.on_earlier_spending(trip.most, before, facts.size);
+            }
             (self.models, facts.grew_at) = (Models::all(), trip.most);
         }
         if remaining <= Units::ZERO && self.facts.noise.others == Units::ZERO {

@@ -58,6 +58,9 @@ pub(super) struct Facts {
     /// Remaining may be rounded to the nearest multiple of this.
     #[n(9)]
     pub(super) step: Units,
+    /// With no headers: the last run of refusals, which the server may have counted too.
+    #[n(10)]
+    pub(super) refused: Units,
 }
 
 impl Facts {
@@ -122,19 +125,16 @@ impl Models {
         self.token_bucket.take_if(|model| refutes(model));
     }
 
-    /// A request with no headers was refused.
-    pub(super) fn on_refusal(&mut self, seen: &Observation, facts: &Facts) {
-        // Once a counter has begun to give permits back, it does so as evenly as a bucket.
-        if let Some(counter) =
-            self.sliding_counter.as_ref().filter(|it| it.has_faded && self.iter().count() == 1)
+    /// A request with no headers was refused. `was_dry` says that the two refusals before it had
+    /// nothing accepted between them.
+    pub(super) fn on_refusal(&mut self, seen: &Observation, was_dry: bool, facts: &Facts) {
+        // Once a counter has begun to give permits back, it does so as evenly as a bucket. A bucket
+        // that was fitted to the dry spell before that is far too slow.
+        let is_misfit = was_dry && self.token_bucket.is_some() && self.sliding_log.is_some();
+        if let Some(counter) = self.sliding_counter.as_ref().filter(|it| it.has_faded)
+            && (is_misfit || self.iter().count() == 1)
         {
-            let bucket = self.token_bucket.insert(TokenBucket::default());
-            bucket.window.at_most(counter.window.length.most);
-            bucket.window.at_least(counter.window.length.least);
-            self.token_bucket.take_if(|bucket| {
-                !(bucket.narrow(seen, &Facts { last: None, ..facts.clone() })
-                    && bucket.window.is_possible())
-            });
+            self.token_bucket = Some(TokenBucket::emptied(seen, counter.window.length, facts));
         }
         // One that only just fits, time after time, is wrong. The last is kept for want of a better.
         let mut others = self.iter().count().saturating_sub(1);

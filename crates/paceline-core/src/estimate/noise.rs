@@ -95,6 +95,13 @@ impl Noise {
         self.others = size * OTHERS_SHARE;
     }
 
+    /// Whoever spent `spent` before we came may still be at it, and would hide in a log: each unit
+    /// that they take replaces one of theirs that comes back.
+    pub(super) fn on_earlier_spending(&mut self, now: Time, spent: Units, size: Units) {
+        self.others = (spent + Units(2.0 * spent.0.sqrt())).min(size * OTHERS_SHARE);
+        self.faded_at = now;
+    }
+
     /// No model fits, so more must be allowed for.
     pub(super) fn widen(&mut self, size: Units) {
         self.others = (self.others * 2.0 + Units::ONE).min(size * OTHERS_SHARE);

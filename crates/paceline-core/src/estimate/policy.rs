@@ -206,7 +206,7 @@ impl Estimator {
             .unwrap_or(Time::NEVER)
     }
 
-    fn has_reset(&self) -> bool {
+    pub(super) fn has_reset(&self) -> bool {
         self.facts.last.is_some_and(|last| last.reset.is_some())
     }
 
@@ -229,6 +229,8 @@ impl Estimator {
         let is_last = probes == 1.0 && self.held_back(need) < need.cost && proven < Time::NEVER;
         probe.max(if is_last && sure - proven > self.rough_window() * MAX_RESERVE_RISK {
             proven
+        } else if proven > last.received {
+            proven.min(start + dry * factor)
         } else {
             start + dry * factor
         })

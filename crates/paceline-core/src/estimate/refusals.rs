@@ -18,6 +18,8 @@ use crate::quantity::{Bounds, Seconds, Time, Units};
 const REFUSAL_BUDGET: f64 = 8.0;
 /// What each accepted request adds to the budget, and so the long-run share of refusals.
 const REFUSALS_EARNED: f64 = 0.015;
+/// Where a refusal locks the key, probes may cost this share of the time.
+const MAX_LOSS_TO_LOCK_OUTS: f64 = 0.1;
 /// One more probe may be in flight for every so many that were accepted in a row.
 const ACCEPTED_PER_PROBE: f64 = 2.0;
 /// And at most one more for each such time, so that a near server meets them one by one.
@@ -25,7 +27,11 @@ const TIME_PER_PROBE: Seconds = Seconds(0.05);
 /// Whatever is in flight beyond what the limit's rate needs is refused when a probe meets it. So
 /// no more go than this many times that need, and a few more.
 const PROBE_GAIN: f64 = 1.25;
-const EXTRA_PROBES: f64 = 2.5;
+const EXTRA_PROBES: f64 = 1.9;
+/// Two runs that differ by this share at most have met the same limit.
+const SAME_SIZE: f64 = 0.1;
+/// After this many requests in a row, a refusal is put down to their pace.
+const MIN_PACED_RUN: Units = Units(10.0);
 /// A run of requests ends with a gap of this many round trips.
 const RUN_GAP_TRIPS: f64 = 3.0;
 /// After this long with no answer, one more goes, so that a long poll does not hold the rest.
@@ -39,6 +45,8 @@ const MAX_AUDIT_INTERVAL: Seconds = Seconds(900.0);
 /// before one of these lengths has passed is put off until it has.
 const USUAL_WINDOWS: [f64; 6] = [2.0, 5.0, 10.0, 20.0, 30.0, 60.0];
 const MAX_PUT_OFF: f64 = 1.7;
+/// And by at most this much more, for a sliding counter.
+const MAX_FADE: Seconds = Seconds(1.1);
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
 pub(super) struct RefusalBudget {
@@ -61,6 +69,9 @@ pub(super) struct RefusalBudget {
     /// Requests have been accepted between two refusals.
     #[n(7)]
     pub(super) is_confirmed: bool,
+    /// The limit has come back sooner than a refusal's wait allows.
+    #[n(8)]
+    has_locked: bool,
 }
 
 impl RefusalBudget {
@@ -77,6 +88,12 @@ impl RefusalBudget {
         self.audit_interval = (self.audit_interval * backoff).min(MAX_AUDIT_INTERVAL).max(least);
         self.audit_at = now + self.audit_interval;
     }
+
+    /// The next probe waits until the permits that this one `lost` are a small share of all.
+    fn on_lock_out(&mut self, now: Time, length: Seconds, lost: Units) {
+        self.spent = REFUSAL_BUDGET - 1.0 + lost.0 / MAX_LOSS_TO_LOCK_OUTS * REFUSALS_EARNED;
+        self.audit_at = self.audit_at.max(now + length / MAX_LOSS_TO_LOCK_OUTS);
+    }
 }
 
 impl Estimator {
@@ -87,7 +104,11 @@ impl Estimator {
         }
         let (budget, history) = (&self.budget, &self.facts.history);
         // Refusals pin a counter down least of all, so it is followed only when nothing else fits.
-        let is_heard = |kind| kind != Limiter::SlidingCounter || self.candidates().count() == 1;
+        // Where a refusal locks the key, only a log is followed, whose pace suits every kind.
+        let is_heard = |kind| match budget.has_locked && self.models.sliding_log.is_some() {
+            true => kind == Limiter::Window,
+            false => kind != Limiter::SlidingCounter || self.candidates().count() == 1,
+        };
         let forecast = |outlook| {
             let times = self.candidates().zip(self.forecasts(units, outlook));
             times
@@ -102,6 +123,8 @@ impl Estimator {
             () if self.models.is_empty() || sure <= now => now,
             // One refusal may be an accident, so it takes a second to make a limit.
             () if !budget.is_confirmed => budget.not_before.max(now),
+            // The server's own wait has passed, and it promised a permit.
+            () if budget.since_refusal == 0 && self.has_reset() => now,
             () if can_probe => forecast(Outlook::Likely).max(budget.not_before),
             () => Time::NEVER,
         };
@@ -156,9 +179,12 @@ impl Estimator {
     fn usual_window_end(&self, now: Time) -> Time {
         let history = &self.facts.history;
         let began = history.arrival_of(history.total() - self.facts.size + Units::ONE).most;
+        // A sliding counter that counted our refusals has room only once they have faded.
+        let share = (self.facts.refused + Units::ONE) / self.facts.size;
+        let faded = |length: Seconds| began + length + (length * share).min(MAX_FADE);
         let is_near =
             |length: &Seconds| (now - began..(now - began) * MAX_PUT_OFF).contains(length);
-        USUAL_WINDOWS.map(Seconds).into_iter().find(is_near).map_or(now, |length| began + length)
+        USUAL_WINDOWS.map(Seconds).into_iter().find(is_near).map_or(now, faded)
     }
 
     /// A request that met no headers was accepted.
@@ -187,6 +213,7 @@ impl Estimator {
         );
         if self.models.is_empty() {
             self.former_window = window;
+            self.budget.has_locked |= self.has_reset();
             // The hint may have been the length of a lock-out, and nothing to do with the window.
             self.refutations = (RESET_IGNORED, received);
         }
@@ -195,6 +222,10 @@ impl Estimator {
     /// A request was refused, and no header says by what.
     pub(crate) fn on_refusal(&mut self, trip: Bounds<Time>, hint: Option<Seconds>) {
         self.end(trip, Units::ONE, Units::ZERO);
+        if self.pending.is_none() && self.budget.since_refusal > 0 {
+            self.facts.refused = Units::ZERO;
+        }
+        self.facts.refused += Units::ONE;
         if self.pending.is_none_or(|(last, _)| last.least <= trip.least) {
             self.pending = Some((trip, hint));
         }
@@ -204,6 +235,10 @@ impl Estimator {
     /// requests that overlapped them have been answered.
     pub(crate) fn settle(&mut self, now: Time) {
         let Some((trip, hint)) = self.pending.take() else { return };
+        let lock_out = hint.filter(|hint| self.is_outlasted_by(*hint));
+        let lost =
+            lock_out.zip(self.sure_window()).map(|(lock, window)| self.size() * (lock / window));
+        let hint = hint.filter(|_| lock_out.is_none());
         let history = &self.facts.history;
         let accepted = history.arrived_by(trip.most).most;
         let reset = hint.map(|hint| Reset::from_delay(hint, trip));
@@ -217,6 +252,13 @@ impl Estimator {
             is_accepted: false,
         };
         let (window, was_known) = (self.sure_window(), !self.models.is_empty());
+        // A refusal in a short run is the burst's fault, and says nothing of the pace.
+        if Units(self.budget.since_refusal.into()) > self.facts.size.min(MIN_PACED_RUN) {
+            self.models
+                .token_bucket
+                .iter_mut()
+                .for_each(|it| it.window.on_failed_probe(self.facts.size));
+        }
         self.narrow(seen, None);
         if self.models.is_empty() {
             let window = window.or(self.former_window.take());
@@ -231,11 +273,15 @@ impl Estimator {
             self.narrow(seen, None);
         }
         let is_still_dry = self.facts.last.is_some_and(|last| last.supply.most == accepted);
-        self.budget.is_confirmed =
-            was_known && (self.budget.is_confirmed || self.budget.since_refusal > 0);
+        self.budget.is_confirmed = (was_known || self.budget.has_locked)
+            && (self.budget.is_confirmed || self.budget.since_refusal > 0);
+        let was_dry = self.budget.dry_streak > 1;
         self.budget.dry_streak = if is_still_dry { self.budget.dry_streak + 1 } else { 1 };
         self.budget.on_refusal(trip.most, hint, self.rough_window());
-        self.models.on_refusal(&seen, &self.facts);
+        if let Some((length, lost)) = lock_out.zip(lost) {
+            self.budget.on_lock_out(trip.most, length, lost);
+        }
+        self.models.on_refusal(&seen, was_dry, &self.facts);
         if is_still_dry && hint.is_none() && self.sure_window().is_none() {
             self.budget.not_before = self.usual_window_end(now);
         }
@@ -256,7 +302,9 @@ impl Estimator {
         };
         // A run after a rest that ends too soon shows a smaller size, unless it is too short to.
         let since_rest = Units(self.budget.run.0.into());
-        let is_whole = is_surprise && since_rest >= self.facts.size / 3.0;
+        // And one that is as long as the first was shows the same size, with a shorter window.
+        let is_same = (since_rest - self.facts.size).0.abs() <= (self.facts.size * SAME_SIZE).0;
+        let is_whole = (is_surprise && since_rest >= self.facts.size / 3.0) || is_same;
         let before = if is_whole { before.max(refusal.supply.most - since_rest) } else { before };
         let run = refusal.supply.most - before;
         let began = history.arrival_of(before + Units::ONE).most;
@@ -270,6 +318,20 @@ impl Estimator {
     /// Whether a limit has been learned from refusals, and may have been reached by `now`.
     pub(crate) fn is_at_edge(&self, now: Time) -> bool {
         !self.models.is_empty() && self.sure_time(Units(2.0)) > now
+    }
+
+    /// Whether a refusal's wait is too long to be the rest of this limit's window.
+    pub(crate) fn is_outlasted_by(&self, hint: Seconds) -> bool {
+        // A fixed window that was entered late gives its permits back early, so it bounds nothing.
+        let bound = self.models.fixed_window.as_ref().map(|model| model.window.length.most);
+        let bound = bound.filter(|_| !self.budget.has_locked);
+        let window = bound.into_iter().chain(self.sure_window()).reduce(Seconds::max);
+        window.is_some_and(|window| hint > window * 2.0 + Seconds::ONE)
+    }
+
+    /// Whether the requests up to one that left at `sent` may have been more than this limit takes.
+    pub(crate) fn may_have_overstepped(&self, sent: Time) -> bool {
+        self.pending.is_some() || self.sure_time(Units::ZERO) > sent
     }
 
     /// After a rest, a remembered estimate is used for a while before it is doubted.

@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 use super::model::{Facts, Model};
 use super::observation::Observation;
 use super::window::{Outlook, Window};
-use crate::quantity::{Rate, Seconds, Time, Units};
+use crate::quantity::{Bounds, Rate, Seconds, Time, Units};
 
 /// Bounds on a rate that are within this factor.
 const NEARLY_KNOWN: f64 = 1.25;
@@ -42,6 +42,14 @@ pub(super) fn capacity(rate: Rate, facts: &Facts) -> Units {
 }
 
 impl TokenBucket {
+    /// One that a refusal has just found empty, and whose window is within `length`.
+    pub(super) fn emptied(refusal: &Observation, length: Bounds<Seconds>, facts: &Facts) -> Self {
+        let mut bucket = Self { base: Some(*refusal), ..Self::default() };
+        bucket.window.length = length;
+        bucket.move_anchor(refusal, facts);
+        bucket
+    }
+
     fn sure_rate(&self, facts: &Facts) -> Rate {
         facts.size / self.window.sure()
     }
@@ -82,7 +90,7 @@ impl TokenBucket {
             supply + self.sure_rate(facts) * (seen.received - time) - facts.noise.caution(spent);
         let is_better = seen.supply.least >= expected || seen.supply.most < expected;
         if is_better || time == Time::LONG_AGO || !facts.is_reported() {
-            self.anchor = (seen.received, seen.supply.least);
+            self.anchor = (seen.received, seen.supply.least - facts.refused);
         }
     }
 }
@@ -91,17 +99,20 @@ impl Model for TokenBucket {
     fn narrow(&mut self, seen: &Observation, facts: &Facts) -> bool {
         if !facts.is_reported() {
             // A run that is longer than the capacity shows a rate, even if the bucket overflowed.
-            let surplus = |(time, spent): (Time, Units)| {
-                (spent - facts.history.in_flight() - facts.size) / (seen.received - time)
-            };
+            let history = &facts.history;
+            let later = history.total() - history.arrived_by(seen.received).least;
             let since = facts.last.map_or(seen.received, |last| last.received);
-            let rate = facts.history.tails(since, true).map(surplus).fold(Rate(0.0), Rate::max);
+            let runs = history.tails(since, true).filter(|(time, _)| *time < seen.received);
+            let rate = runs
+                .map(|(time, spent)| (spent - later - facts.size) / (seen.received - time))
+                .fold(Rate(0.0), Rate::max);
             self.window.at_most(facts.size / rate);
         }
         for earlier in [self.base, facts.last].iter().flatten() {
             self.measure(earlier, seen, facts);
         }
         let Some(remaining) = seen.remaining else {
+            self.window.on_acceptance();
             // If the bucket was full as this request left, forecasts count on from there.
             let rate = self.sure_rate(facts);
             let full =
@@ -116,7 +127,8 @@ impl Model for TokenBucket {
             let deficit = if facts.is_reported() {
                 (facts.size - remaining + facts.step).max(Units::ONE)
             } else {
-                Units::ONE
+                // A server that queues or counts refusals names a wait for those too.
+                Units::ONE + facts.refused
             };
             self.window.at_least(reset.after.least * (facts.size / deficit) / RESET_TOLERANCE);
             let deficit = facts.most_found - remaining - facts.step - Units::ONE;
@@ -139,7 +151,7 @@ impl Model for TokenBucket {
         // Nor is a rate that is nearly known worth a spare, since each answer shows any surplus.
         let is_settled = outlook == Outlook::Likely || self.window.doubt() < NEARLY_KNOWN;
         let outlook = if is_settled && facts.is_reported() { Outlook::Sure } else { outlook };
-        let rate = facts.size / self.window.pick_any(outlook);
+        let rate = facts.size / self.window.pick_any(outlook, facts.size);
         let (since, known) = self.anchor;
         let caution = facts.noise.caution(history.total() - history.arrived_by(since).least);
         let (wanted, mut capacity) = (supply - history.total(), capacity(rate, facts));

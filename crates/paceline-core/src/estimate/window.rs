@@ -10,12 +10,16 @@ const CLOSE_ENOUGH: f64 = 0.03;
 const CLOSE_ENOUGH_RATE: f64 = 0.01;
 /// After a refusal, the sure length exceeds the lower bound by the time of this many permits.
 const BACK_OFF: f64 = 0.06;
+/// By this share each accepted request brings a refused rate back within reach.
+const BOLDER_PER_ACCEPTANCE: f64 = 0.005;
 /// Once a whole number of seconds has worked, a fraction less is tried only if it would gain this.
 const WORTH_A_FRACTION: f64 = 0.12;
 /// With no upper bound, the next length to try is this much above the lower one.
 const FIRST_STEP: f64 = 1.25;
-/// With a lower bound that says little, lengths down to this share of the upper one are tried.
+/// Where one bound says little, it is taken to be within this factor of the other.
 const DEEPEST_PROBE: f64 = 0.25;
+/// A lower bound on a rate's window that is under this share of the upper one says little.
+const NO_BOUND: f64 = 0.01;
 /// An audit tries this share of the known length: far enough that noise cannot pass it.
 const AUDIT_SHARE: f64 = 0.6;
 /// A timer fires this late at most, so a probe this long after a whole second still tests it.
@@ -50,11 +54,24 @@ pub(super) struct Window {
     tested: Option<Seconds>,
     #[n(2)]
     has_backed_off: bool,
+    /// The last length that a probe of a rate was refused at. That proves nothing, since the
+    /// capacity may be at fault, but it is not worth trying again soon.
+    #[n(3)]
+    refused: Option<Seconds>,
+}
+
+fn back_off_share(size: Units) -> f64 {
+    (BACK_OFF / size.0).max(CLOSE_ENOUGH_RATE / 2.0)
 }
 
 impl Window {
     pub(super) fn longer_than(least: Seconds) -> Self {
-        Self { length: Bounds::new(least, Seconds::FOREVER), tested: None, has_backed_off: false }
+        Self {
+            length: Bounds::new(least, Seconds::FOREVER),
+            tested: None,
+            has_backed_off: false,
+            refused: None,
+        }
     }
 
     pub(super) fn is_possible(&self) -> bool {
@@ -101,11 +118,23 @@ impl Window {
     /// it would be refused again as soon as a request took a little less time on its way.
     /// Returns whether that has been needed before.
     pub(super) fn back_off(&mut self, size: Units) -> bool {
-        let share = (BACK_OFF / size.0).max(CLOSE_ENOUGH_RATE / 2.0);
-        let safe = self.length.least * (1.0 + share);
+        let safe = self.length.least * (1.0 + back_off_share(size));
         let is_too_close = self.length.most < self.length.least * (1.0 + CLOSE_ENOUGH / 2.0);
         self.length.most = self.length.most.max(safe);
         is_too_close && std::mem::replace(&mut self.has_backed_off, true)
+    }
+
+    /// A probe of a rate was refused.
+    pub(super) fn on_failed_probe(&mut self, size: Units) {
+        let tried = self.pick_any(Outlook::Likely, size);
+        if tried < self.sure() && self.sure() < Seconds::FOREVER {
+            self.refused = Some(tried);
+        }
+    }
+
+    /// A request was accepted, so the next probe of a rate may be a little bolder.
+    pub(super) fn on_acceptance(&mut self) {
+        self.refused = self.refused.map(|length| length * (1.0 - BOLDER_PER_ACCEPTANCE));
     }
 
     /// How many times its lower bound the sure length is.
@@ -134,12 +163,14 @@ impl Window {
     }
 
     /// The same for a rate, where no length is rounder than another.
-    pub(super) fn pick_any(&self, outlook: Outlook) -> Seconds {
-        let (sure, least) = (self.sure(), self.length.least.max(self.sure() * DEEPEST_PROBE));
+    pub(super) fn pick_any(&self, outlook: Outlook, size: Units) -> Seconds {
+        let sure = self.sure();
+        let least = Some(self.length.least).filter(|least| *least > sure * NO_BOUND);
+        let least = least.unwrap_or(sure * DEEPEST_PROBE);
+        let is_open = sure - least > sure * 2.0 * back_off_share(size);
+        let least = self.refused.map_or(least, |it| it.min(sure).max(least));
         match outlook {
-            Outlook::Likely | Outlook::Probe if sure - least > sure * CLOSE_ENOUGH_RATE => {
-                Seconds((least.0 * sure.0).sqrt())
-            }
+            Outlook::Likely | Outlook::Probe if is_open => Seconds((least.0 * sure.0).sqrt()),
             Outlook::Likely | Outlook::Probe if sure < Seconds::FOREVER => sure,
             _ => self.pick(outlook, Seconds::ZERO),
         }
@@ -155,8 +186,9 @@ impl Window {
             }
             _ => {}
         }
-        let least = self.length.least.max(sure * DEEPEST_PROBE);
-        let middle = Seconds((least.0 * sure.0).sqrt());
+        let least = self.length.least;
+        // Trying too long a length wastes all of it, so a vague upper bound is not believed.
+        let middle = Seconds((least.0 * sure.0.min(least.0 / DEEPEST_PROBE)).sqrt());
         let is_open = |length: &Seconds| least + CLOCK_TICK < *length && *length < sure;
         let round = ROUND_STEPS.into_iter().find_map(|step| {
             let below = (middle.0 / step).floor() * step;

@@ -89,9 +89,9 @@ impl Group {
     }
 
     fn on_refusal(&mut self, trip: Bounds<Time>, hint: Option<Seconds>) {
-        let outlasts =
-            |window: Seconds| hint.is_some_and(|hint| hint > window * 2.0 + Seconds::ONE);
-        let is_longer = self.estimator.sure_window().is_some_and(outlasts);
+        // A wait that no window explains is a lock-out if we overstepped, or else a second limit.
+        let is_too_long = hint.is_some_and(|hint| self.estimator.is_outlasted_by(hint));
+        let is_longer = is_too_long && !self.estimator.may_have_overstepped(trip.least);
         let longer = self.longer.get_or_insert_with(|| self.estimator.clone());
         let (refuser, other) =
             if is_longer { (longer, &mut self.estimator) } else { (&mut self.estimator, longer) };
