@@ -152,6 +152,11 @@ pub(crate) async fn wrap_up(pacer: &Pacer) {
         let line = format!("{}: {limits}. Refusals: {}.", quota.name, quota.refusals);
         crate::progress::say(&pacer.secrets().mask(&line));
     }
+    for limit in pacer.unused_limits().iter().filter(|_| !pacer.status().is_empty()) {
+        crate::progress::say(&format!(
+            "No request fitted the limit \"{limit}\". Check what follows \"per\" or \"for\"."
+        ));
+    }
     if let Some(skew) =
         pacer.status().iter().find_map(|quota| quota.skew_s.filter(|skew| skew.abs() >= 30.0))
     {

@@ -34,8 +34,8 @@ pub struct InvalidSetting(pub(crate) &'static str);
 
 /// A ceiling: no span of time this long holds more than this many requests.
 ///
-/// Written `600/min` or `20/5s`. With `units` after the count, as in `6000 units/min`, it counts
-/// the cost stated for each request. `per` gives each model, tenant, method, endpoint or resource
+/// Written `600/min` or `20/5s`. With `units` or `tokens` after the count, as in `6000 units/min`,
+/// it counts each request's cost. `per` gives each model, tenant, method, endpoint or resource
 /// a count of its own, and `for` confines it to some methods or paths: `5/s per tenant for POST`.
 ///
 /// ```
@@ -106,11 +106,14 @@ impl FromStr for Limit {
         };
         let too_long =
             |_| InvalidSetting("what follows \"per\" may have 48 characters, and \"for\" 64");
-        let (text, only_for) = text.split_once(" for ").unwrap_or((text, ""));
-        let (text, per) = text.split_once(" per ").unwrap_or((text, ""));
+        let split = |text, word| str::split_once(text, word).unwrap_or((text, ""));
+        let (text, only_for) = split(text, " for ");
+        let ((text, per_first), (only_for, per_last)) =
+            (split(text, " per "), split(only_for, " per "));
+        let per = if per_first.is_empty() { per_last } else { per_first };
         let text = text.to_ascii_lowercase();
         let (count, span) = text.split_once('/').ok_or_else(invalid)?;
-        let units = count.trim().strip_suffix("units");
+        let units = ["units", "tokens"].iter().find_map(|unit| count.trim().strip_suffix(unit));
         let count = units.unwrap_or(count).trim().parse().map_err(|_| invalid())?;
         let span = window_named(span.trim()).ok_or_else(invalid)?;
         let mut limit = Self::new(count, to_duration(span))?;

@@ -56,6 +56,8 @@ pub enum Fault {
     Freeze(Duration),
     /// The store loses everything.
     Wipe,
+    /// The store's clock is set back by this much.
+    SetBack(Duration),
     /// This worker dies with whatever it holds.
     Kill(usize),
 }
@@ -116,6 +118,8 @@ struct Run<'a> {
     /// Changes with every write.
     token: u64,
     frozen_until: Duration,
+    /// How far the store's clock is behind the server's.
+    set_back: Duration,
     in_flight: usize,
     tally: Tally,
 }
@@ -166,6 +170,7 @@ impl Crowd {
             store_busy_until: Duration::ZERO,
             token: 0,
             frozen_until: Duration::ZERO,
+            set_back: Duration::ZERO,
             in_flight: 0,
             tally: Tally::default(),
         };
@@ -228,6 +233,7 @@ impl Run<'_> {
                 process.is_away = false;
             }
             Event::Fault(Fault::Freeze(length)) => return self.frozen_until = now + length,
+            Event::Fault(Fault::SetBack(step)) => return self.set_back += step,
             Event::Fault(Fault::Wipe) => {
                 return (self.stored, self.token) = (Vec::new(), self.token + 1);
             }
@@ -250,7 +256,8 @@ impl Run<'_> {
     fn load(&mut self, index: usize, sync: Box<SyncRequest>, losses: u32) {
         self.tally.reads += 1;
         let stored = SharedState::decode(&self.stored).expect("it is this build's own");
-        let result = Box::new(sync.apply(stored, self.started + self.now, self.now));
+        let result =
+            Box::new(sync.apply(stored, self.started + self.now - self.set_back, self.now));
         let back = self.serve(self.stored.len()) + STORE_LEG;
         match result.write() {
             Some(_) => {

@@ -18,7 +18,7 @@ pub(crate) fn print_table(seed: u64) {
         (Algorithm::FixedWindow, 10_000, 10),
         (Algorithm::TokenBucket, 1000, 1),
     ];
-    for workers in [6, 40, 200, 1000] {
+    for workers in [6, 40, 200] {
         for (algorithm, limit, seconds) in limits {
             let case = Case {
                 meaning: ResetMeaning::Full,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::HeaderMap;
-use paceline_core::{PermitRequest, RequestParts};
+use paceline_core::{Classifier, Limit, PermitRequest, RequestParts};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
@@ -38,6 +38,8 @@ pub(crate) struct Shared {
     hasher: RandomState,
     stopped: AtomicBool,
     room: Arc<Semaphore>,
+    /// The user's limits that no request has fallen under yet.
+    unused_limits: RwLock<Vec<Limit>>,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ impl Pacer {
             room: Arc::new(Semaphore::new(
                 config.max_queue.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS),
             )),
+            unused_limits: RwLock::new(config.settings.limits.clone()),
             config,
             queues: RwLock::default(),
             hasher: RandomState::new(),
@@ -78,6 +81,17 @@ impl Pacer {
         let queues = self.0.queues.read();
         queues.past_refusals
             + queues.by_key.values().map(|queue| queue.status().refusals).sum::<u64>()
+    }
+
+    /// The stated limits whose `for` or `per` has fitted no request so far, as when one is misspelt.
+    pub fn unused_limits(&self) -> Vec<Limit> {
+        self.0.unused_limits.read().clone()
+    }
+
+    pub(crate) fn note_limits_used(&self, request: RequestParts) {
+        if !self.0.unused_limits.read().is_empty() {
+            self.0.unused_limits.write().retain(|limit| !Classifier::applies(limit, request));
+        }
     }
 
     /// The most requests that may be in flight on any one quota just now.

@@ -136,6 +136,17 @@ impl Estimator {
         }
     }
 
+    /// An answer has shown only that at least `reading.remaining` is left.
+    pub(crate) fn on_lower_bound(&mut self, reading: &Reading) {
+        self.end(reading.trip, reading.charged, reading.cost);
+        let seen = self.observe(reading);
+        if reading.remaining - self.facts.history.in_flight() > self.credit() - reading.cost {
+            self.credit.on_reading(&seen, reading.remaining);
+        } else {
+            self.credit.on_silence(reading.trip.most, reading.cost);
+        }
+    }
+
     /// Compares the fall in Remaining since an earlier reading with what was charged meanwhile.
     /// That needs the refill to be known: nothing before a Reset, or a bucket's steady rate.
     fn measure_costs(&mut self, seen: &Observation, is_alone: bool) -> Option<f64> {

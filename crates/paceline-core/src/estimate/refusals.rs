@@ -27,7 +27,9 @@ const TIME_PER_PROBE: Seconds = Seconds(0.05);
 /// Whatever is in flight beyond what the limit's rate needs is refused when a probe meets it. So
 /// no more go than this many times that need, and a few more.
 const PROBE_GAIN: f64 = 1.25;
-const EXTRA_PROBES: f64 = 1.9;
+const EXTRA_PROBES: f64 = 2.5;
+/// Fewer where refusals name no wait, since such a limiter often counts them too.
+const EXTRA_PROBES_WITH_NO_HINT: f64 = 1.2;
 /// Two runs that differ by this share at most have met the same limit.
 const SAME_SIZE: f64 = 0.1;
 /// After this many requests in a row, a refusal is put down to their pace.
@@ -102,7 +104,7 @@ impl Estimator {
         if !self.has_been_refused() {
             return now;
         }
-        let (budget, history) = (&self.budget, &self.facts.history);
+        let budget = &self.budget;
         // Refusals pin a counter down least of all, so it is followed only when nothing else fits.
         // Where a refusal locks the key, only a log is followed, whose pace suits every kind.
         let is_heard = |kind| match budget.has_locked && self.models.sliding_log.is_some() {
@@ -141,28 +143,39 @@ impl Estimator {
         });
         let audit = fraction.unwrap_or_else(|| forecast(Outlook::Audit)).max(budget.audit_at);
 
-        let (accepted, since) = budget.run;
-        let room = |width: f64| {
-            if history.in_flight() + Units::ONE <= Units(width.max(1.0)) {
-                now
-            } else {
-                history.last_sent() + STALL
-            }
-        };
+        let (accepted, run_width) = (budget.run.0, self.run_width(now));
+        let room = |width| self.room(now, width);
         // Even a sure run begins with one request, in case the limit has changed.
         let sure_width = if accepted == 0 { 1.0 } else { 1.0 + f64::from(budget.since_refusal) };
-        let run_width =
-            1.0 + (f64::from(accepted) / ACCEPTED_PER_PROBE).min((now - since) / TIME_PER_PROBE);
         let needed = self
             .sure_window()
             .map_or(f64::MAX, |window| (self.facts.size / window * self.facts.round_trip).0);
-        let probe_width = needed * PROBE_GAIN + EXTRA_PROBES;
+        let extra = if self.has_reset() { EXTRA_PROBES } else { EXTRA_PROBES_WITH_NO_HINT };
+        let probe_width = needed * PROBE_GAIN + extra;
         let times = [
             agreed.max(room(sure_width)),
             sure.max(room(run_width.max(sure_width / 2.0).min(probe_width))),
             likely.min(audit).max(room(run_width.min(probe_width))),
         ];
         times.into_iter().fold(Time::NEVER, Time::min)
+    }
+
+    /// When a request may leave under a limit that is expected, and has not been met yet.
+    pub(crate) fn earliest_expected(&self, now: Time) -> Time {
+        if self.has_been_refused() { now } else { self.room(now, self.run_width(now)) }
+    }
+
+    /// How many probes the present run may have in flight.
+    fn run_width(&self, now: Time) -> f64 {
+        let (accepted, since) = self.budget.run;
+        1.0 + (f64::from(accepted) / ACCEPTED_PER_PROBE).min((now - since) / TIME_PER_PROBE)
+    }
+
+    /// When one more may go with `width` in flight at most, unless an answer makes room sooner.
+    fn room(&self, now: Time, width: f64) -> Time {
+        let history = &self.facts.history;
+        let fits = history.in_flight() + Units::ONE <= Units(width.max(1.0));
+        if fits { now } else { history.last_sent() + STALL }
     }
 
     pub(crate) fn on_unreported_send(&mut self, now: Time) {

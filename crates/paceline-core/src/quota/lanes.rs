@@ -109,12 +109,41 @@ impl ReportedLimits {
                 );
             }
         }
+        reported.extend(self.hidden(key, &reported, answer));
         let is_whole_picture =
             signal.verdict == Verdict::Accepted || (!reported.is_empty() && !signal.throttled());
         if is_whole_picture || !spent.is_empty() {
             self.confirm(key, &reported, answer.ticket.sent, is_whole_picture);
         }
         spent
+    }
+
+    /// Some servers report only the limit that has the least left. Finds those that may be hidden
+    /// so, and tells each that it has at least as much.
+    fn hidden(&mut self, key: Scope, reported: &[u32], answer: &mut Answer) -> Vec<u32> {
+        let Some(lane) = self.lanes.get(&key).filter(|lane| lane.is_confirmed) else {
+            return Vec::new();
+        };
+        let mut hidden = Vec::new();
+        for id in lane.links.iter().map(|link| link.limit).filter(|id| !reported.contains(id)) {
+            let Some(limit) = self.limits.get_mut(&id) else { continue };
+            let is_tighter = |report: &&QuotaReport| {
+                limit.is_kin(report)
+                    && !limit.looks_like(report)
+                    && report
+                        .remaining
+                        .map(Units)
+                        .zip(limit.stated_size)
+                        .is_some_and(|it| it.0 < it.1)
+            };
+            let Some(report) = answer.signal.quotas.iter().find(is_tighter) else { continue };
+            if let Some(charged) = answer.charge(id) {
+                answer.unsettled.retain(|(limit, _)| *limit != LimitId::Reported(id));
+                limit.estimator.on_lower_bound(&answer.reading(report, charged));
+            }
+            hidden.push(id);
+        }
+        hidden
     }
 
     /// Gives a limit its reading, and says whether that explains a refusal.

@@ -186,6 +186,7 @@ impl Quota {
         let is_rate = !is_reported && !self.overload.is_about_concurrency(ticket.depth);
         let hint = signal.wait.filter(|wait| !wait.is_zero()).map(Seconds::from);
         let is_new = self.unreported.on_refusal(ticket, setback, hint, is_rate, &mut self.jitter);
+        self.unreported.set_label(ticket.scope, &signal.scope);
         if !is_reported && self.overload.on_refusal(setback.now, ticket.depth, is_new) {
             self.unreported.forget();
         }

@@ -127,11 +127,13 @@ impl Quota {
                 ..status
             })
         });
-        let learned = self.unreported.groups.values().flat_map(|group| group.estimators());
-        let learned =
-            learned.filter_map(|it| LimitStatus::of(it, now)).filter(|it| it.per_second.is_some());
+        let learned = self.unreported.groups.values().flat_map(|group| {
+            let known = group.estimators().filter_map(|it| LimitStatus::of(it, now));
+            let known = known.filter(|it| it.per_second.is_some());
+            known.map(|it| LimitStatus { scope: group.label.clone(), reset: None, ..it })
+        });
         Status {
-            limits: reported.chain(learned.map(|it| LimitStatus { reset: None, ..it })).collect(),
+            limits: reported.chain(learned).collect(),
             pause: self.longest_pause(now).map(|(why, until)| (why, (until - now).to_duration())),
             in_flight: self.in_flight as usize,
         }
@@ -187,13 +189,14 @@ impl fmt::Display for LimitStatus {
         if !names.is_empty() {
             write!(f, "{}: ", names.join(", "))?;
         }
-        let unit = self.unit.escape_debug();
+        let unit = if *limit == 1.0 && self.unit == REQUESTS { "request" } else { &self.unit };
+        let (unit, units) = (unit.escape_debug(), self.unit.escape_debug());
         match (self.reported, self.limiter, self.per_second) {
             (false, Limiter::Bucket, Some(rate)) if rate >= 1.0 => {
-                write!(f, "about {rate:.1} {unit} a second, bursts of {limit:.0}")
+                write!(f, "about {rate:.1} {units} a second, bursts of {limit:.0}")
             }
             (false, Limiter::Bucket, Some(rate)) => {
-                write!(f, "about {:.1} {unit} a minute, bursts of {limit:.0}", rate * 60.0)
+                write!(f, "about {:.1} {units} a minute, bursts of {limit:.0}", rate * 60.0)
             }
             (is_reported, _, Some(rate)) => {
                 let (about, span) = (if is_reported { "" } else { "about " }, limit / rate);

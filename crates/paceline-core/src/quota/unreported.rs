@@ -26,6 +26,8 @@ const MAX_GROUPS: usize = 256;
 /// Scouts that must be accepted to prove separate limits. One that is accepted while the refusal's
 /// wait certainly still runs counts for all of them.
 const PROOF: u8 = 3;
+/// So do this many in one pause, if the first request after it is refused again.
+const SCOUTS_PER_PAUSE: u8 = 2;
 /// A scout waits this long at most for the rest of the refused burst to be answered.
 const BURST_PATIENCE: Seconds = Seconds(1.0);
 /// Refusals in two groups this close together, with no success between, have one cause.
@@ -43,6 +45,9 @@ pub(super) struct UnreportedLimits {
     /// The group that was refused last and when, until any later request succeeds.
     #[n(3)]
     last_refused: Option<(u32, Time)>,
+    /// How many requests met the first limit that proved to be one scope's own.
+    #[n(4)]
+    own_size: Option<Units>,
 }
 
 /// Requests that are taken to share an unreported limit.
@@ -55,6 +60,9 @@ pub(super) struct Group {
     /// A second limit with a longer window, as when one is for each second and one for each hour.
     #[n(2)]
     pub(super) longer: Option<Estimator>,
+    /// What to call its scope, unless it is the whole key.
+    #[n(3)]
+    pub(super) label: String,
 }
 
 /// The search for a dimension that a group's refusals are confined to.
@@ -77,6 +85,15 @@ struct Trial {
     /// This pause's scout, once it has left.
     #[n(6)]
     scout: Option<u64>,
+    /// The scouts that were accepted in this pause.
+    #[n(7)]
+    passed: u8,
+    /// The scope of the last scout that was accepted, and how many of its scouts were.
+    #[n(8)]
+    scouted: Option<(Scope, u8)>,
+    /// A scope whose scouts may have used up a limit of its own.
+    #[n(9)]
+    spent: Option<Scope>,
 }
 
 impl Group {
@@ -124,6 +141,9 @@ impl UnreportedLimits {
     fn scout_time(&self, key: u32, scope: Scope) -> Option<Time> {
         let trial =
             self.trial.as_ref().filter(|trial| trial.group == key && trial.scout.is_none())?;
+        if trial.spent == Some(scope) {
+            return None;
+        }
         trial.refused.differences(scope).intersection(trial.common).broadest()?;
         let is_answered = self.groups.get(&key)?.estimator.history().in_flight() == Units::ZERO;
         Some(trial.pause.least + if is_answered { Seconds::ZERO } else { BURST_PATIENCE })
@@ -133,6 +153,7 @@ impl UnreportedLimits {
         let (now, scope) = (waits.now, waits.request.scope);
         for key in self.keys(scope) {
             let scout_time = self.scout_time(key, scope);
+            let is_expected = key != WHOLE_KEY && self.split_by != Dimensions::NONE;
             let is_on_trial = self.trial.as_ref().is_some_and(|trial| {
                 trial.group == key
                     && trial.refused.differences(scope).intersection(trial.common)
@@ -156,6 +177,9 @@ impl UnreportedLimits {
                         estimator.settle(now);
                         let at =
                             estimator.earliest_unreported(now, Units(f64::from(1 + waits.ahead)));
+                        // Where one scope has met a limit of its own, the others have one too.
+                        let at =
+                            if is_expected { at.max(estimator.earliest_expected(now)) } else { at };
                         let is_idle = estimator.history().in_flight() == Units::ZERO;
                         waits.add_limit(at, is_idle, Reason::Learned, LimitId::Unreported(key));
                     }
@@ -241,28 +265,40 @@ impl UnreportedLimits {
                 .for_each(|it| it.pause.on_success(ticket.id));
         }
         if let Some(trial) = self.trial.as_mut().filter(|_| is_scout) {
-            trial.accepted_scouts += if now < trial.pause.most { PROOF } else { 1 };
+            let earlier = trial.scouted.filter(|it| it.0 == ticket.scope).map_or(0, |it| it.1);
+            trial.scouted = Some((ticket.scope, earlier.saturating_add(1)));
+            trial.passed += 1;
+            let count = trial.passed;
+            trial.scout.take_if(|_| count < SCOUTS_PER_PAUSE);
+            trial.accepted_scouts +=
+                if now < trial.pause.most { PROOF } else { u8::from(count == 1) };
             if trial.accepted_scouts >= PROOF {
-                self.split(ticket.scope);
+                self.split(now);
             }
         }
     }
 
     /// Confines the group on trial to the scope that was refused.
-    fn split(&mut self, accepted: Scope) {
+    fn split(&mut self, now: Time) {
         let Some(trial) = self.trial.take() else { return };
+        let Some((accepted, count)) = trial.scouted else { return };
         let Some(dimension) =
             trial.refused.differences(accepted).intersection(trial.common).broadest()
         else {
             return;
         };
-        let pause = self.groups.remove(&trial.group).map(|group| group.pause).unwrap_or_default();
+        let Group { pause, estimator, .. } = self.groups.remove(&trial.group).unwrap_or_default();
+        self.own_size.get_or_insert(estimator.size());
         if !self.split_by.union(accepted.stated).has(dimension) {
             self.split_by = self.split_by.with(dimension);
             self.groups.retain(|key, _| *key == WHOLE_KEY);
         }
         let own = trial.refused.key(self.split_by.union(trial.refused.stated));
         self.groups.entry(own).or_default().pause = pause;
+        // The scouts have spent from their own scope's limit.
+        let scouts =
+            self.groups.entry(accepted.key(self.split_by.union(accepted.stated))).or_default();
+        scouts.estimator.add_unseen(Bounds::new(trial.pause.least, now), Units(count.into()));
     }
 
     /// `hint` is the server's own, and `is_rate` says that the refusal is not put down to something
@@ -293,7 +329,24 @@ impl UnreportedLimits {
         let setback = Setback { id: if is_scout { 0 } else { setback.id }, ..*setback };
         let is_new = group.pause.on_setback(&setback, jitter);
         let certain_until = ticket.sent + hint.map_or(Seconds::ZERO, |hint| hint - Seconds::ONE);
-        self.update_trial(key, ticket.scope, is_new.then_some(Bounds::new(now, certain_until)));
+        let is_still_spent = is_new && group.pause.streak() > 1;
+        match self.trial.as_mut().filter(|trial| trial.group == key) {
+            Some(trial)
+                if is_still_spent
+                    && trial.passed >= SCOUTS_PER_PAUSE
+                    && trial.refused == ticket.scope =>
+            {
+                self.split(now);
+            }
+            Some(trial) if is_scout && trial.scouted.is_some_and(|it| it.0 == ticket.scope) => {
+                (trial.spent, trial.scout) = (Some(ticket.scope), None);
+            }
+            _ => self.update_trial(
+                key,
+                ticket.scope,
+                is_new.then_some(Bounds::new(now, certain_until)),
+            ),
+        }
         is_new
     }
 
@@ -304,7 +357,16 @@ impl UnreportedLimits {
         };
         let is_joint =
             self.last_refused.is_some_and(|(other, at)| other != own && now < at + SAME_CAUSE);
-        !is_known(own) && (is_joint || is_known(WHOLE_KEY))
+        // A scope that has had as much as another's limit has likely met its own. So may one that
+        // has had nothing since the scopes were told apart, since what it had before is not known.
+        let is_explained = self.groups.get(&own).zip(self.own_size).is_some_and(|(group, size)| {
+            let estimator = &group.estimator;
+            let before = estimator.history().total() - estimator.history().in_flight();
+            group.pause.streak() > 0
+                || before == Units::ZERO
+                || (before >= size && !estimator.is_probing())
+        });
+        !is_known(own) && !is_explained && (is_joint || is_known(WHOLE_KEY))
     }
 
     fn update_trial(&mut self, group: u32, refused: Scope, new_pause: Option<Bounds<Time>>) {
@@ -316,12 +378,16 @@ impl UnreportedLimits {
             accepted_scouts: 0,
             pause,
             scout: None,
+            passed: 0,
+            scouted: None,
+            spent: None,
         };
         match (self.trial.as_mut().filter(|trial| trial.group == group), new_pause) {
             (Some(trial), pause) => {
                 trial.common = trial.common.without(trial.refused.differences(refused));
                 if let Some(pause) = pause {
                     (trial.pauses, trial.pause, trial.scout) = (trial.pauses + 1, pause, None);
+                    trial.passed = 0;
                     // Two scopes may have been spent at once by chance, so the trial is held again,
                     // ever more rarely.
                     if trial.pauses >= 4
@@ -334,6 +400,14 @@ impl UnreportedLimits {
             }
             (None, Some(pause)) => self.trial = Some(fresh(1, pause)),
             (None, None) => {}
+        }
+    }
+
+    /// Names the group that a scope has to itself, if it has one.
+    pub(super) fn set_label(&mut self, scope: Scope, label: &str) {
+        let own = self.keys(scope).find(|key| *key != WHOLE_KEY);
+        if let Some(group) = own.and_then(|key| self.groups.get_mut(&key)) {
+            label.clone_into(&mut group.label);
         }
     }
 

@@ -130,23 +130,40 @@ impl Classifier {
         class
     }
 
+    /// Whether a request falls under a stated limit: within its `for`, and with the header or
+    /// field that its `per` names.
+    pub fn applies(limit: &Limit, request: RequestParts) -> bool {
+        let json = || serde_json::from_slice::<&RawValue>(request.body).ok();
+        limit.filter().covers(request.method, request.path)
+            && limit.rules().all(|rule| {
+                matches!(rule, ScopeRule::Usual(_)) || value_of(&rule, request, json()).is_some()
+            })
+    }
+
     /// A stated place for a dimension replaces the usual ones.
     fn apply_rules(&self, request: RequestParts, json: Option<&RawValue>, scope: &mut Scope) {
         *scope = self.rules.iter().map(ScopeRule::dimension).fold(*scope, Scope::without);
         for rule in &self.rules {
-            let value = match rule {
-                ScopeRule::Header(name) => request.headers.get(name).map(|value| value.as_bytes()),
-                ScopeRule::BodyField(path) => json
-                    .and_then(|json| json.at(path))
-                    .map(|it| it.get().trim_matches('"').as_bytes())
-                    .or_else(|| parameter(request, path)),
-                ScopeRule::PathSegment(number) => {
-                    request.path.split('/').nth(number.get()).map(str::as_bytes)
-                }
-                ScopeRule::Usual(_) => None,
-            };
-            value.inspect(|value| scope.set(rule.dimension(), value));
+            value_of(rule, request, json).inspect(|value| scope.set(rule.dimension(), value));
         }
+    }
+}
+
+fn value_of<'a>(
+    rule: &ScopeRule,
+    request: RequestParts<'a>,
+    json: Option<&'a RawValue>,
+) -> Option<&'a [u8]> {
+    match rule {
+        ScopeRule::Header(name) => request.headers.get(name).map(|value| value.as_bytes()),
+        ScopeRule::BodyField(path) => json
+            .and_then(|json| json.at(path))
+            .map(|it| it.get().trim_matches('"').as_bytes())
+            .or_else(|| parameter(request, path)),
+        ScopeRule::PathSegment(number) => {
+            request.path.split('/').nth(number.get()).map(str::as_bytes)
+        }
+        ScopeRule::Usual(_) => None,
     }
 }
 

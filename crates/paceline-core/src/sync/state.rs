@@ -3,7 +3,7 @@
 //! It is CBOR with numbered fields, so a reader skips those that it does not know. A field's number
 //! is never given to another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use minicbor::{Decode, Encode};
@@ -151,7 +151,7 @@ impl SharedState {
         Overview {
             name: self.name.clone(),
             limits: status.limits,
-            ceilings: state.settings(&Settings::default()).limits,
+            ceilings: state.ceilings(),
             processes: state.leases.len(),
             waiting: state.leases.values().map(|lease| lease.waiting as usize).sum(),
             in_flight: status.in_flight + state.streams(),
@@ -190,18 +190,18 @@ impl SharedState {
     /// One process's settings, with the ceilings of all.
     pub(super) fn settings(&self, own: &Settings) -> Settings {
         let mut all = own.clone();
-        let mut terms: Vec<_> =
-            self.leases.values().filter_map(|lease| lease.terms.as_ref()).collect();
-        terms.dedup();
-        for limit in
-            terms.iter().flat_map(|terms| &terms.limits).filter_map(|text| text.parse().ok())
-        {
-            if !all.limits.contains(&limit) {
-                all.limits.push(limit);
-            }
-        }
-        all.slots = terms.iter().filter_map(|terms| terms.slots).chain(own.slots).min();
+        let is_new = |limit: &Limit| limit.binds_others() && !own.limits.contains(limit);
+        all.limits.extend(self.ceilings().into_iter().filter(is_new));
+        let slots = self.leases.values().filter_map(|lease| lease.terms.as_ref()?.slots);
+        all.slots = slots.chain(own.slots).min();
         all
+    }
+
+    /// Each limit that some process states.
+    fn ceilings(&self) -> Vec<Limit> {
+        let terms = self.leases.values().filter_map(|lease| lease.terms.as_ref());
+        let texts: BTreeSet<_> = terms.flat_map(|terms| &terms.limits).collect();
+        texts.into_iter().filter_map(|text| text.parse().ok()).collect()
     }
 
     pub(super) fn streams(&self) -> usize {
@@ -211,8 +211,7 @@ impl SharedState {
 
 impl Terms {
     pub(super) fn of(settings: &Settings) -> Option<Self> {
-        let limits =
-            settings.limits.iter().filter(|limit| limit.binds_others()).map(Limit::to_string);
+        let limits = settings.limits.iter().map(Limit::to_string);
         let terms =
             Self { limits: limits.collect(), slots: settings.slots, reserve: settings.reserve };
         (terms != Self::default()).then_some(terms)

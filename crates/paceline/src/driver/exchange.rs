@@ -75,8 +75,8 @@ impl Run<'_> {
                 (signal, Some(judgement))
             }
         };
-        if !signal.quotas.is_empty() && self.config.secrets.mask(&self.label) == self.label.as_str()
-        {
+        let names_a_limit = !signal.quotas.is_empty() || signal.throttled();
+        if names_a_limit && self.config.secrets.mask(&self.label) == self.label.as_str() {
             signal.scope = self.label;
         }
         if self.call.options.is_guess && signal.may_have_run {

@@ -143,6 +143,7 @@ impl<'a> Run<'a> {
             length,
         };
         let class = queue.classifier.classify(parts);
+        pacer.note_limits_used(parts);
         let request = PermitRequest {
             scope: call
                 .options

@@ -162,3 +162,44 @@ async fn concurrency_grows_only_under_a_reported_limit_with_no_ceiling() {
         assert_eq!(has_grown, grows, "{dialect:?} {ceiling:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn input_sorted_by_model_is_told_apart_by_refusals_with_no_wait_in_them() {
+    let api = api_limited_by(|seen| seen.body.to_vec(), Dialect::Silent);
+    let sorted = ["small", "medium", "large"].into_iter().flat_map(|name| [name; 90]);
+    send_all(&api, sorted.map(prompt)).await;
+    assert!(api.refusals() <= 48 && api.now() < 38.0, "{} {}", api.refusals(), api.now());
+    let limits = &api.pacer.status()[0].limits;
+    assert!(limits.iter().any(|limit| limit.scope == "large"), "{limits:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_limit_binds_although_only_the_tighter_one_is_reported() {
+    let (mut used, mut opened) = (BTreeMap::new(), 0.0);
+    let api = Api::with(patient(), move |seen| {
+        if seen.at >= opened + 2.0 {
+            (used, opened) = (BTreeMap::new(), seen.at);
+        }
+        let left = |used: &BTreeMap<_, i32>| {
+            let own = 10 - used.get(&seen.body).unwrap_or(&0);
+            (own, 10).min((20 - used.values().sum::<i32>(), 20))
+        };
+        let fits = left(&used).0 > 0;
+        *used.entry(seen.body.clone()).or_default() += i32::from(fits);
+        let (remaining, limit) = left(&used);
+        (reply(if fits { 200 } else { 429 }).header("x-ratelimit-limit", limit))
+            .header("x-ratelimit-remaining", remaining)
+            .header("x-ratelimit-reset-after", format!("{:.3}", opened + 2.0 - seen.at))
+    });
+    send_all(&api, in_turn(["small", "medium", "large"], 60).map(prompt)).await;
+    assert!(api.refusals() <= 6 && api.now() < 27.0, "{} {}", api.refusals(), api.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_limit_that_fits_no_request_is_named() {
+    let limits = ["5/s per header:X-Tenant-Id", "6/s per header:X-Tennant", "7/s for POST"];
+    let builder = limits.into_iter().fold(patient(), |it, text| it.limit(text.parse().unwrap()));
+    let api = Api::with(builder, |_| reply(200));
+    send_all(&api, ["a"].into_iter().map(for_tenant)).await;
+    assert_eq!(Vec::from_iter(api.pacer.unused_limits().iter().map(|it| it.count())), [6, 7]);
+}
