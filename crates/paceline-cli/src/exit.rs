@@ -53,7 +53,7 @@ impl Exit {
             ),
             _ => ("Interrupted.".into(), Self::Incomplete),
         };
-        say(&message);
+        say(&crate::job::with_flags(&message));
         exit
     }
 

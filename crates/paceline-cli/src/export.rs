@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use paceline::{Client, Doubt, PageError};
+use paceline::{Doubt, PageError};
 use paceline_jobs::Control;
 use paceline_jobs::export::{Ending, Export};
 
@@ -62,8 +62,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     export.follow = args.follow;
     export.restart = args.restart;
     export.same_account = args.same_account;
-    let (client, control) =
-        (Client::with_pacer(pacing.bound_to(&export.url)?)?, Control::default());
+    let (client, control) = (pacing.client_for(&export.url).await?, Control::default());
     let pacer = client.pacer();
     let summary =
         job::watch(export.run(&client, &control), (pacer, &control), ("records", 0.0)).await?;

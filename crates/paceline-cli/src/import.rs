@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use http::Method;
-use paceline::Client;
 use paceline_jobs::import::{Import, Settle, Summary, Type};
 use paceline_jobs::{Control, Format, InputOptions};
 
 use crate::answers::AnswerArgs;
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::job;
 use crate::pacing::PacingArgs;
 use crate::progress::say;
@@ -161,7 +160,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     request.apply_to(&mut import);
     journal.apply_to(&mut import);
     let requests_each = 1.0 / import.batch.unwrap_or(1) as f64;
-    let client = Client::with_pacer(pacing.bound_to(&url)?).map_err(usage)?;
+    let client = pacing.client_for(&url).await?;
     let pacer = client.pacer();
     let checked = tokio::task::block_in_place(|| import.check(&client))
         .map_err(|error| job::failure(&error, pacer.secrets()))?;

@@ -2,6 +2,7 @@
 
 mod answers;
 mod choice;
+mod credentials;
 mod demo;
 mod exit;
 mod explain;

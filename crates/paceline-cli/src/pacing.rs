@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use paceline::traffic::{Recorder, Role};
-use paceline::{Builder, Pacer, Preset, Secrets, Settings, Store};
+use paceline::{Builder, Client, Pacer, Preset, Secrets, Settings, Store};
 
+use crate::credentials::{CredentialArgs, Credentials, secret_from};
 use crate::exit::usage;
 
 const INITIAL_CONCURRENCY: usize = 32;
@@ -20,14 +21,13 @@ pub(crate) struct PacingArgs {
     /// A header for every request, as 'Name: value'
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
     pub(crate) headers: Vec<String>,
-    /// Send this environment variable's value as a bearer token
-    #[arg(long, value_name = "VAR")]
-    pub(crate) bearer_env: Option<String>,
     /// Mask this environment variable's value in all output, as for a token within a path
-    #[arg(long, value_name = "VAR")]
+    #[arg(long, value_name = "VAR", help_heading = "Credentials")]
     pub(crate) secret_env: Vec<String>,
     #[command(flatten)]
     pub(crate) settings: Settings,
+    #[command(flatten)]
+    pub(crate) credentials: CredentialArgs,
 }
 
 /// The flags, checked.
@@ -35,7 +35,9 @@ pub(crate) struct Pacing {
     builder: Builder,
     /// Headers that hold no secret, for every request.
     pub(crate) headers: HeaderMap,
-    credentials: Vec<(HeaderName, String)>,
+    /// Headers from `-H` that may be credentials.
+    bound: Vec<(HeaderName, String)>,
+    credentials: Credentials,
     pub(crate) concurrency: usize,
 }
 
@@ -68,7 +70,7 @@ impl PacingArgs {
         }
 
         let is_named_secret = |name: &str| profile.as_ref().is_some_and(|it| it.names_secret(name));
-        let (mut headers, mut credentials) = (HeaderMap::new(), Vec::new());
+        let (mut headers, mut bound) = (HeaderMap::new(), Vec::new());
         for (index, text) in self.headers.iter().enumerate() {
             // The text is not shown, since it may be a secret with its name left out.
             let invalid =
@@ -79,19 +81,14 @@ impl PacingArgs {
             if is_named_secret(name.as_str())
                 || Secrets::is_secret_header(name.as_str(), checked.as_bytes())
             {
-                credentials.push((name, value.trim().to_owned()));
+                bound.push((name, value.trim().to_owned()));
             } else {
                 headers.append(name, checked);
             }
         }
-        if let Some(name) = &self.bearer_env {
-            if credentials.iter().any(|(name, _)| name == header::AUTHORIZATION) {
-                return Err(usage("--bearer-env and -H both set Authorization; use one of them"));
-            }
-            let token = secret_from("--bearer-env", name)?;
-            credentials.push((header::AUTHORIZATION, format!("Bearer {token}")));
-        }
-        Ok(Pacing { builder, headers, credentials, concurrency })
+        let has_authorization = bound.iter().any(|(name, _)| name == header::AUTHORIZATION);
+        let credentials = self.credentials.check(has_authorization)?;
+        Ok(Pacing { builder, headers, bound, credentials, concurrency })
     }
 }
 
@@ -102,27 +99,37 @@ impl Pacing {
 
     /// A pacer that gives the credentials to the origin of `url` alone.
     pub(crate) fn bound_to(self, url: &str) -> Result<Pacer> {
-        let bind = |builder: Builder, (name, value): (HeaderName, String)| {
-            builder.origin_header(url, name, &value)
-        };
-        self.credentials.into_iter().fold(self.builder.secrets_in(url), bind).build().map_err(usage)
+        let mut builder = self.builder.secrets_in(url);
+        for (name, value) in self.bound {
+            builder = builder.origin_header(url, name, &value);
+        }
+        for (name, value) in self.credentials.headers {
+            builder = builder.credential(url, name, &value);
+        }
+        if let Some(bearer) = self.credentials.bearer {
+            builder = builder.auth(url, bearer);
+        }
+        builder.build().map_err(usage)
     }
+
+    /// A client on such a pacer, which has its first token.
+    pub(crate) async fn client_for(self, url: &str) -> Result<Client> {
+        let client = Client::with_pacer(self.bound_to(url)?).map_err(usage)?;
+        authenticate(client.pacer(), url).await.map(|()| client)
+    }
+}
+
+/// Gets the first token, if any is needed.
+pub(crate) async fn authenticate(pacer: &Pacer, url: &str) -> Result<()> {
+    if pacer.auth_for(url).is_none() {
+        return Ok(());
+    }
+    let result = pacer.authenticate(url).await;
+    result.map_err(|error| anyhow::anyhow!(crate::job::with_flags(&error.to_string())))
 }
 
 pub(crate) fn open_store(named: Option<&str>) -> Result<Store> {
     named.map_or_else(Store::from_env, str::parse).map_err(usage)
-}
-
-pub(crate) fn secret_from(flag: &str, variable: &str) -> Result<String> {
-    let value = std::env::var(variable).ok().filter(|value| !value.trim().is_empty());
-    // People pass the secret itself by mistake, and it must not be repeated back.
-    let is_name =
-        variable.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_');
-    let shown = if is_name { variable } else { "that variable" };
-    let missing = || {
-        usage(format!("{flag} takes the name of an environment variable, and {shown} is not set"))
-    };
-    Ok(value.ok_or_else(missing)?.trim().to_owned())
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use paceline_sandbox::{Algorithm, Api, Config, Penalty, Sandbox, Tier, Token, Webhooks};
 
+use crate::credentials::secret_from;
 use crate::exit::{Exit, usage};
-use crate::pacing::{duration, positive_duration, secret_from};
+use crate::pacing::{duration, positive_duration};
 use crate::progress::say;
 use crate::signals::Interrupts;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use paceline::{Client, Secrets};
+use paceline::Secrets;
 use paceline_jobs::Control;
 use paceline_jobs::send::{Input, Lines, Settings, Summary};
 
@@ -97,7 +97,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
         say("The input holds no requests.");
         return Ok(Exit::Complete);
     };
-    let (client, control) = (Client::with_pacer(pacing.bound_to(url)?)?, Control::default());
+    let (client, control) = (pacing.client_for(url).await?, Control::default());
     let (pacer, started) = (client.pacer(), Instant::now());
     let checked = tokio::task::block_in_place(|| opened.check(&client));
     let checked = checked.map_err(|error| job::failure(&error, pacer.secrets()))?;

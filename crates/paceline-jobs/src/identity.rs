@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::HeaderMap;
-use paceline::{Pacer, Secrets};
+use paceline::{Auth, Pacer, Secrets};
 use paceline_core::words::{Vocabulary, Words};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -57,8 +57,11 @@ impl Account {
         let values = credentials.iter().map(|(_, value)| *value);
         // The rest of the URL is the job's own, so only a credential in it can have changed.
         let in_url = (destination(pacer, url) != url.as_str()).then_some(url.as_str().as_bytes());
+        let named = pacer.auth_for(url.as_str()).and_then(Auth::account);
         Self {
-            credential: digest(values.clone().chain(in_url)),
+            credential: digest(
+                values.clone().chain(in_url).chain(named.as_deref().map(str::as_bytes)),
+            ),
             subject: values.filter_map(subject_of).reduce(|a, b| digest([a.0, b.0])),
             tenant: digest(others.iter().flat_map(|(name, value)| [name.as_bytes(), value])),
             needs_credential: false,

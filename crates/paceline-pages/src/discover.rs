@@ -11,7 +11,7 @@ const SIZE_PARAMS: &str = "limit per_page page_size pageSize maxResults max_resu
 
 /// The first page, and what is known from it.
 pub(crate) struct First {
-    answer: Answer,
+    pub(crate) answer: Answer,
     pub(crate) plan: Plan,
     pub(crate) count: usize,
     pub(crate) total: Option<u64>,
@@ -21,8 +21,18 @@ pub(crate) struct First {
 impl<F: Fetch> Reader<F> {
     /// Returns the first page, and keeps the second if that was fetched to check a guess.
     pub(crate) async fn discover(&mut self) -> Result<Page, PageError<F::Error>> {
-        let answer = self.fetch.fetch(self.requests.first(self.paging.size)).await?;
-        let mut first = self.survey(answer, self.paging.size)?;
+        if let Some(siblings) = self.siblings.clone() {
+            return self.discover_among(&siblings).await;
+        }
+        let size = self.paging.size;
+        let answer = self.fetch.fetch(self.requests.first(size)).await?;
+        self.guess_paging(self.survey(answer, Plan { size, ..Plan::default() })?).await
+    }
+
+    pub(crate) async fn guess_paging(
+        &mut self,
+        mut first: First,
+    ) -> Result<Page, PageError<F::Error>> {
         if self.paging.style == Some(Style::Single) {
             return self
                 .only_page(&first, Some(End::Stated))
@@ -101,9 +111,8 @@ impl<F: Fetch> Reader<F> {
         Ok(false)
     }
 
-    fn survey(&self, answer: Answer, size: Option<u64>) -> Result<First, PageError<F::Error>> {
-        let mut plan =
-            self.open(&answer, &Position::start_of(Plan { size, ..Plan::default() }))?.plan;
+    pub(crate) fn survey(&self, answer: Answer, known: Plan) -> Result<First, PageError<F::Error>> {
+        let mut plan = self.open(&answer, &Position::start_of(known))?.plan;
         plan.skipped = self.skipped_by_url(plan.full_page);
         self.first_under(answer, plan)
     }
@@ -130,7 +139,11 @@ impl<F: Fetch> Reader<F> {
         skipped.max().unwrap_or(0)
     }
 
-    fn only_page(&self, first: &First, end: Option<End>) -> Result<Page, PageError<F::Error>> {
+    pub(crate) fn only_page(
+        &self,
+        first: &First,
+        end: Option<End>,
+    ) -> Result<Page, PageError<F::Error>> {
         let mut page = self.read_first(first, first.plan.clone())?;
         page.next.end = end;
         Ok(page)
@@ -174,7 +187,7 @@ impl<F: Fetch> Reader<F> {
         {
             if let Ok(answer) = self.guess(|| self.requests.first(Some(*size))).await? {
                 return Ok(self
-                    .survey(answer, Some(*size))
+                    .survey(answer, Plan { size: Some(*size), ..Plan::default() })
                     .ok()
                     .filter(|larger| larger.count > first.count));
             }

@@ -47,6 +47,10 @@ impl Evidence {
         self.has_signs() && !self.has_leads() && self.stated_end.or(self.likely_end).is_none()
     }
 
+    pub(crate) fn has_no_cursor(&self) -> bool {
+        self.cursor.is_none()
+    }
+
     /// Whether a cursor is the one sign, as on the last page of a list that always gives one.
     pub(crate) fn is_only_a_cursor(&self) -> bool {
         self.signs.len() == 1 && self.cursor.is_some()

@@ -37,7 +37,7 @@ pub struct PageRequest {
 }
 
 /// A successful answer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Answer {
     /// Where it came from, after any redirects.
     pub url: Url,

@@ -14,6 +14,8 @@ mod overlap;
 mod page;
 mod records;
 mod request;
+mod siblings;
+mod single;
 mod style;
 mod trial;
 mod types;
@@ -25,6 +27,7 @@ pub use error::{Doubt, PageError};
 pub use fetch::{Answer, Fetch, FetchError, PageRequest};
 use overlap::Recent;
 use request::Requests;
+pub use siblings::Siblings;
 pub use style::Style;
 pub use types::{End, Page, Paging, Plan, Position};
 
@@ -33,6 +36,7 @@ pub struct Reader<F> {
     fetch: F,
     requests: Requests,
     paging: Paging,
+    siblings: Option<Siblings>,
     position: Position,
     recent: Recent,
     /// A page that was fetched to check a guess.
@@ -52,12 +56,24 @@ impl<F: Fetch> Reader<F> {
             requests: Requests::new(url, &paging, secrets),
             fetch,
             paging,
+            siblings: None,
             position: Position::default(),
             recent: Recent::default(),
             ahead: None,
             doubt: None,
             idle_pages: 0,
         }
+    }
+
+    /// Makes it one of several lists of a kind.
+    pub fn join(&mut self, siblings: Siblings) {
+        self.siblings = Some(siblings);
+    }
+
+    /// Gives the list's own request a parameter, in the query or the body, or replaces its value.
+    /// With `is_json`, a body gets it as a number rather than as text.
+    pub fn set_parameter(&mut self, name: &str, value: &str, is_json: bool) {
+        self.requests.set(name, value, is_json);
     }
 
     /// Carries on from a saved place.

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::types::id_at;
 use crate::view::{Field, View};
 
-static USUAL_LISTS: Vocabulary = Vocabulary::new(
+pub(crate) static USUAL_LISTS: Vocabulary = Vocabulary::new(
     "data results result items records value values entries entry elements content objects rows \
      edges nodes resources hits docs documents features list members",
 );
@@ -155,13 +155,7 @@ pub(crate) fn find_id(
         !path.contains(',') && ids.is_some_and(|ids| ids.len() == records.len())
     };
     let mut ids = members.iter().filter(|(_, words)| words.end_in(&IDS)).collect::<Vec<_>>();
-    let is_own = |words: &Words| {
-        let kind = words.iter().rev().nth(1);
-        kind.is_none_or(|kind| {
-            kind == "object"
-                || (words.count() == 2 && resource.last().starts_with(kind.trim_end_matches('y')))
-        })
-    };
+    let is_own = |words: &Words| is_own_id(words, resource);
     // `id` before `uuid`, and both before `order_id` in a list of orders.
     ids.sort_by_key(|(_, words)| (words.count(), words.as_str() != "id"));
     if let Some((path, _)) = ids.iter().find(|(path, words)| is_own(words) && is_unique(path)) {
@@ -175,6 +169,24 @@ pub(crate) fn find_id(
             && records.iter().all(|record| id_at(path, record).is_some())
     });
     Some(created.map_or_else(|| path.clone(), |(created, _)| format!("{path},{created}")))
+}
+
+/// Whether a name that ends like an id's is the record's own, and not that of one that it refers to.
+fn is_own_id(words: &Words, resource: &Words) -> bool {
+    words.iter().rev().nth(1).is_none_or(|kind| {
+        kind == "object"
+            || (words.count() == 2 && resource.last().starts_with(kind.trim_end_matches('y')))
+    })
+}
+
+/// The name of a record's own id, if it has one.
+pub(crate) fn find_own_id(record: &RawValue, resource: &Words) -> Option<String> {
+    let is_id = |name: &str| {
+        let words = Words::of(name);
+        words.end_in(&IDS) && is_own_id(&words, resource)
+    };
+    let mut members = record.members()?.into_iter();
+    members.find(|(name, value)| is_id(name) && value.text().is_some()).map(|(name, _)| name.into())
 }
 
 /// The members that differ between two reads of the same records, if the others still tell them apart.

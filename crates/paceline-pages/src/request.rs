@@ -41,6 +41,18 @@ impl Requests {
         }
     }
 
+    pub(crate) fn set(&mut self, param: &str, value: &str, is_json: bool) {
+        let mut request = self.first(None);
+        request.set(param, value, is_json);
+        (self.url, self.body, self.headers) = (request.url, request.body, request.headers);
+    }
+
+    /// The last part of the URL's path, unescaped.
+    pub(crate) fn last_segment(&self) -> String {
+        let mut segments = self.url.path().trim_end_matches(".json").rsplit('/');
+        name_of(segments.find(|segment| !segment.is_empty()).unwrap_or_default())
+    }
+
     /// The last name in the URL's path, which is often what the records are called.
     pub(crate) fn resource(&self) -> Words {
         let mut segments = self.url.path().trim_end_matches(".json").rsplit('/');

@@ -54,6 +54,8 @@ pub struct Plan {
     pub size: Option<u64>,
     /// The names of the cells, where each record is an array.
     pub columns: Vec<String>,
+    /// The answer is one record, and no list.
+    pub is_one_record: bool,
     /// Each page starts with the last record of the one before, so that a deletion shows.
     pub(crate) overlaps: bool,
     /// The offset of the first page.
@@ -230,6 +232,7 @@ impl Position {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.records.as_deref() {
+            _ if self.is_one_record => return f.write_str("one record in each answer"),
             Some("") => f.write_str("records at the top level")?,
             Some(path) => write!(f, "records at {path}")?,
             None => f.write_str("no records on the first page")?,

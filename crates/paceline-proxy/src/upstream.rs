@@ -28,9 +28,11 @@ pub struct Upstream {
 impl Upstream {
     /// An upstream that is named after its host, and adds nothing to a request.
     pub fn new(url: Url, pacer: Pacer) -> Self {
+        let mut supplied: Vec<_> = pacer.credentials_for(url.as_str()).keys().cloned().collect();
+        supplied.extend(pacer.auth_for(url.as_str()).into_iter().flat_map(|it| it.header_names()));
         Self {
             name: url[url::Position::BeforeHost..url::Position::AfterPort].into(),
-            supplied: pacer.credentials_for(url.as_str()).keys().cloned().collect(),
+            supplied,
             headers: HeaderMap::new(),
             token: None,
             max_wait: paceline::Preset::Interactive.max_wait(),

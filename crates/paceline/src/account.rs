@@ -62,12 +62,15 @@ fn names_account(name: &str) -> bool {
     words.mention(&ACCOUNT_WORDS) && !words.mention(&PASSING_WORDS)
 }
 
-fn of_jwt(token: &str) -> Option<String> {
+/// The claims of a JSON Web Token. Its signature is not checked.
+pub(crate) fn claims_of(token: &str) -> Option<BTreeMap<String, Value>> {
     let payload = token.strip_prefix("eyJ")?.split('.').nth(1)?;
-    let claims: BTreeMap<String, Value> =
-        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
+}
+
+fn of_jwt(token: &str) -> Option<String> {
     Some(
-        claims
+        claims_of(token)?
             .iter()
             .filter(|(name, _)| names_account(name))
             .map(|(_, value)| value.to_string())

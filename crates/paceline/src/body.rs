@@ -173,10 +173,14 @@ impl Body {
         }
     }
 
+    /// Its bytes, if they are at hand.
+    pub(crate) fn whole(&self) -> Option<&[u8]> {
+        if let Kind::Bytes(bytes) = &self.0 { Some(bytes) } else { None }
+    }
+
     /// What tells it from another body: its length, and its bytes if they are at hand.
     pub(crate) fn fingerprint(&self) -> (u64, &[u8]) {
-        let bytes = if let Kind::Bytes(bytes) = &self.0 { &bytes[..] } else { &[] };
-        (http_body::Body::size_hint(self).lower(), bytes)
+        (http_body::Body::size_hint(self).lower(), self.whole().unwrap_or_default())
     }
 
     /// A number that grows while an attempt is uploading.

@@ -1,16 +1,18 @@
 //! A pacer's settings.
 
 use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, header};
 
+use crate::auth::{BoundAuth, Credential, Provider};
 use crate::config::Config;
-use crate::credentials::{Credential, Source};
+use crate::target::Origin;
 use crate::traffic::Recorder;
 use crate::{
-    BoxError, Error, ErrorKind, Limit, Pacer, Preset, Priority, Profile, Reserve, Settings, Store,
-    Token, target,
+    Auth, Bearer, BoxError, Error, ErrorKind, Limit, Pacer, Preset, Priority, Profile, Reserve,
+    Settings, Store, Token, target,
 };
 
 /// Sets up a [`Pacer`]. Every setting is optional.
@@ -195,23 +197,30 @@ impl Builder {
             .secrets
             .add_headers_under(&header, &self.config.settings.profile.clone().unwrap_or_default());
         value.set_sensitive(true);
-        self.bind(url, name, Source::Fixed(value))
+        self.bind(url, |config, origin| config.credentials.push(Credential { origin, name, value }))
     }
 
-    /// Gets bearer tokens for the origin of `url` from `provider`: when the first request is about
-    /// to leave, when a token expires, and once after a 401. One call serves all who wait, and the
+    /// Gets bearer tokens for the origin of `url` from `provider`: before the first request,
+    /// shortly before a token expires, and after a 401. One call serves all who wait, and the
     /// quota is kept from one token to the next.
     pub fn bearer_from<F, T>(self, url: &str, provider: F) -> Self
     where
         F: Fn() -> T + Send + Sync + 'static,
         T: Future<Output = Result<Token, BoxError>> + Send + 'static,
     {
-        self.bind(url, header::AUTHORIZATION, Source::provided(provider))
+        let provider: Provider = Box::new(move |_, _| Box::pin(provider()));
+        self.auth(url, Bearer::new(provider, None))
     }
 
-    fn bind(mut self, url: &str, name: HeaderName, source: Source) -> Self {
+    /// Has `auth` authorize each attempt to the origin of `url`, and to no other.
+    pub fn auth(self, url: &str, auth: impl Auth) -> Self {
+        let (auth, account) = (Arc::new(auth), OnceLock::new());
+        self.bind(url, |config, origin| config.auths.push(BoundAuth { origin, auth, account }))
+    }
+
+    fn bind(mut self, url: &str, add: impl FnOnce(&mut Config, Origin)) -> Self {
         match target::origin_of(url) {
-            Ok(origin) => self.config.credentials.push(Credential { origin, name, source }),
+            Ok(origin) => add(&mut self.config, origin),
             Err(error) => self.mistake = Some(error),
         }
         self
@@ -224,6 +233,9 @@ impl Builder {
             let store = name.parse::<Store>();
             config.store =
                 Some(store.map_err(|error| Error::new(ErrorKind::Store, error.to_string()))?);
+        }
+        if !config.auths.is_empty() {
+            config.secrets.expect_issued();
         }
         config.only_observes = config.recorder.as_ref().is_some_and(Recorder::is_observer);
         config.store.take_if(|store| store.is_none() || config.only_observes);

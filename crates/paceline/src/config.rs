@@ -5,7 +5,7 @@ use std::time::Duration;
 use paceline_core::KeyPromise;
 use paceline_traffic::Recorder;
 
-use crate::credentials::Credential;
+use crate::auth::{BoundAuth, Credential};
 use crate::{Preset, Profile, Secrets, Settings, Store};
 
 const CONCURRENCY: usize = 64;
@@ -24,6 +24,7 @@ pub(crate) struct Config {
     pub(crate) deadline: Option<Duration>,
     pub(crate) retries: Option<u32>,
     pub(crate) credentials: Vec<Credential>,
+    pub(crate) auths: Vec<BoundAuth>,
     pub(crate) secrets: Secrets,
     pub(crate) store: Option<Store>,
     pub(crate) recorder: Option<Recorder>,

@@ -56,7 +56,7 @@ pub enum ErrorKind {
     Conflict,
     /// The server failed, or stayed down.
     Server,
-    /// The address has never answered, after several tries. It is probably wrong.
+    /// The address has never answered, after several tries, or a certificate was turned down.
     Unreachable,
     /// No response came: the connection failed, broke or timed out.
     Transport,

@@ -28,13 +28,13 @@
 //! ```
 
 mod account;
+mod auth;
 mod body;
 mod builder;
 #[cfg(feature = "client")]
 mod client;
 mod coding;
 mod config;
-mod credentials;
 mod driver;
 mod error;
 mod hook;
@@ -55,11 +55,13 @@ mod target;
 pub mod traffic;
 pub mod webhook;
 
+#[cfg(feature = "client")]
+pub use auth::OAuth;
+pub use auth::{Auth, Bearer, Outgoing, Readiness, Token};
 pub use body::Body;
 pub use builder::Builder;
 #[cfg(feature = "client")]
 pub use client::{Client, Connections, Request, Response, Sending};
-pub use credentials::Token;
 pub use error::{Attempt, Error, ErrorKind};
 pub use hook::AttemptHook;
 pub use layer::{Pace, PaceLayer};
@@ -75,7 +77,7 @@ pub use paceline_core::{
 pub use paceline_pages::{Doubt, End, Page, Paging, Plan, Position, Style};
 pub use pacer::Pacer;
 #[cfg(feature = "client")]
-pub use pager::{PageError, Pager};
+pub use pager::{PageError, Pager, Pagers};
 pub use queue::QuotaStatus;
 pub use redact::Secrets;
 pub use response::{Report, ResponseBody};

@@ -14,7 +14,6 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use crate::config::Config;
-use crate::credentials::Source;
 use crate::queue::QuotaQueue;
 use crate::target::Target;
 use crate::{Profile, QuotaStatus, Secrets, account};
@@ -175,18 +174,6 @@ impl Pacer {
         secrets
     }
 
-    /// The fixed credentials that this pacer sends to the origin of `url`.
-    pub fn credentials_for(&self, url: &str) -> HeaderMap {
-        let origin = crate::target::origin_of(url).ok();
-        let bound =
-            self.0.config.credentials.iter().filter(|it| Some(&it.origin) == origin.as_ref());
-        let fixed = bound.filter_map(|credential| match &credential.source {
-            Source::Fixed(value) => Some((credential.name.clone(), value.clone())),
-            Source::Provided { .. } => None,
-        });
-        fixed.collect()
-    }
-
     /// The longest stop that a call sits through.
     pub fn max_wait(&self) -> Duration {
         self.0.config.max_wait()
@@ -204,21 +191,6 @@ impl Pacer {
 
     fn queues(&self) -> Vec<Arc<QuotaQueue>> {
         self.0.queues.read().by_key.values().cloned().collect()
-    }
-
-    /// A shared quota is named after its account, which only a provider's first token shows.
-    pub(crate) async fn learn_account(&self, target: &Target<'_>) {
-        let config = &self.0.config;
-        let bound = config.credentials.iter().filter(|it| target.is_at(&it.origin));
-        for credential in
-            bound.filter(|_| config.store.is_some() && config.settings.quota.is_none())
-        {
-            if matches!(&credential.source, Source::Provided { account, .. } if account.get().is_none())
-            {
-                // The first attempt asks again, and reports the failure.
-                let _ = Box::pin(credential.source.value(None)).await;
-            }
-        }
     }
 
     /// The quota that a request spends.
@@ -247,17 +219,12 @@ impl Pacer {
         let mut digest = Sha256::new().chain_update(&name).chain_update([0]);
         if config.settings.quota.is_none() {
             let bound = config.credentials.iter().filter(|it| target.is_at(&it.origin));
-            for credential in bound {
-                match &credential.source {
-                    Source::Fixed(value) => {
-                        digest.update(account::of_authorization(value.as_bytes()))
-                    }
-                    // With no token yet, nothing shows whose it is, so it shares with nobody.
-                    Source::Provided { account, .. } => {
-                        digest.update(account.get_or_init(|| uuid::Uuid::new_v4().into()))
-                    }
-                }
-            }
+            bound.for_each(|it| digest.update(account::of_authorization(it.value.as_bytes())));
+            // With no token yet, nothing shows whose it is, so it shares with nobody.
+            let bound = config.auths.iter().filter(|it| target.is_at(&it.origin));
+            bound.for_each(|it| {
+                digest.update(it.account.get_or_init(|| uuid::Uuid::new_v4().into()))
+            });
             digest.update(own);
         }
         let id = hex::encode(&digest.finalize()[..16]);

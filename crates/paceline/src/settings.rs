@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::Read;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
@@ -65,6 +66,15 @@ pub struct Settings {
     /// Stop when the store fails, instead of going on at this process's share
     #[cfg_attr(feature = "clap", arg(long))]
     pub require_store: bool,
+    /// Also trust the certificate authorities in this PEM file
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", help_heading = "Credentials"))]
+    pub ca_cert: Option<PathBuf>,
+    /// Show the server the certificate in this PEM file
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", help_heading = "Credentials"))]
+    pub client_cert: Option<PathBuf>,
+    /// That certificate's key, unless it is in the same file
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", help_heading = "Credentials"))]
+    pub client_key: Option<PathBuf>,
 }
 
 impl Settings {

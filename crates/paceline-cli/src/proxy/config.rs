@@ -11,6 +11,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::Spec;
+use crate::credentials::{CredentialArgs, secret_from};
 use crate::exit::usage;
 use crate::pacing::{self, PacingArgs};
 
@@ -26,7 +27,7 @@ struct File {
     upstream: Vec<Entry>,
 }
 
-/// An upstream's own keys. Its others are [`Settings`].
+/// An upstream's own keys. Its others are [`Settings`] and [`CredentialArgs`].
 #[derive(Deserialize)]
 struct Entry {
     name: Option<String>,
@@ -39,8 +40,13 @@ struct Entry {
     max_queue: Option<usize>,
 }
 
-const ENTRY_KEYS: [&str; 7] =
-    ["name", "url", "listen", "bearer_env", "token_env", "headers", "max_queue"];
+const ENTRY_KEYS: [&str; 6] = ["name", "url", "listen", "token_env", "headers", "max_queue"];
+
+/// The same file, read for its upstreams' credentials.
+#[derive(Deserialize)]
+struct CredentialsFile {
+    upstream: Vec<CredentialArgs>,
+}
 
 struct Source<'a> {
     path: &'a Path,
@@ -62,8 +68,9 @@ pub(super) fn read(path: &Path) -> Result<(Vec<Spec>, Option<SocketAddr>)> {
         );
     }
     let entries = file.upstream.into_iter().zip(settings_in(&text).map_err(invalid)?);
-    let specs =
-        entries.map(|(entry, settings)| source.spec(entry, settings)).collect::<Result<_>>()?;
+    let credentials: CredentialsFile = toml::from_str(&text).map_err(invalid)?;
+    let spec = |((entry, settings), credentials)| source.spec(entry, settings, credentials);
+    let specs = entries.zip(credentials.upstream).map(spec).collect::<Result<_>>()?;
     Ok((specs, source.optional(file.admin, pacing::address)?))
 }
 
@@ -76,7 +83,7 @@ fn settings_in(text: &str) -> Result<Vec<Settings>, toml::de::Error> {
     };
     let read = |mut upstream: Spanned<DeValue>| {
         if let DeValue::Table(table) = upstream.get_mut() {
-            ENTRY_KEYS.iter().for_each(|key| drop(table.remove(*key)));
+            ENTRY_KEYS.iter().chain(&CredentialArgs::KEYS).for_each(|key| drop(table.remove(*key)));
         }
         Settings::deserialize(ValueDeserializer::from(upstream))
     };
@@ -114,8 +121,8 @@ impl Source<'_> {
         text.map(|text| self.parse(&text, parse)).transpose()
     }
 
-    fn spec(&self, entry: Entry, settings: Settings) -> Result<Spec> {
-        let variable = |name: &str| pacing::secret_from("this", name).map(|_| name.to_owned());
+    fn spec(&self, entry: Entry, settings: Settings, credentials: CredentialArgs) -> Result<Spec> {
+        let variable = |name: &str| secret_from("this", name).map(|_| name.to_owned());
         let header = |text: &str| {
             text.contains(':').then(|| text.to_owned()).ok_or("write a header as 'Name: value'")
         };
@@ -126,6 +133,7 @@ impl Source<'_> {
                 .map(String::from)
                 .ok_or("write a URL such as https://api.example.com")
         };
+        self.optional(entry.bearer_env, variable)?;
         Ok(Spec {
             name: entry.name,
             url: self.parse(&entry.url, url)?,
@@ -139,7 +147,7 @@ impl Source<'_> {
                     .iter()
                     .map(|text| self.parse(text, header))
                     .collect::<Result<_>>()?,
-                bearer_env: self.optional(entry.bearer_env, variable)?,
+                credentials,
                 ..PacingArgs::default()
             },
         })

@@ -14,8 +14,9 @@ use paceline::{Pacer, Preset, Store};
 use paceline_proxy::{Metrics, Proxy, Server, Upstream};
 use paceline_traffic::report::{Record, Report, TimeRange};
 
+use crate::credentials::secret_from;
 use crate::exit::{Exit, usage};
-use crate::pacing::{PacingArgs, address, duration, secret_from};
+use crate::pacing::{PacingArgs, address, authenticate, duration};
 use crate::progress::say;
 use crate::signals::Interrupts;
 
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8430", value_parser = address)]
     listen: SocketAddr,
     /// Serve the upstreams that this TOML file describes
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "listen", "token_env", "max_queue", "headers", "bearer_env", "secret_env", "Settings"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "listen", "token_env", "max_queue", "headers", "CredentialArgs", "secret_env", "Settings"])]
     config: Option<PathBuf>,
     /// Require callers to send this variable's value, as Paceline-Token or as their API key
     #[arg(long, value_name = "VAR")]
@@ -111,7 +112,7 @@ pub(crate) async fn serve(args: Args) -> Result<Exit> {
         }
     };
     let mut interrupts = Interrupts::listen()?;
-    let Running { server, proxies } = start(specs, admin, observe)?;
+    let Running { server, proxies } = start(specs, admin, observe).await?;
     for (url, name, _) in &proxies {
         println!("{url}");
         let doing = if observe { "Observing" } else { "Pacing" };
@@ -137,7 +138,8 @@ pub(crate) async fn run(args: RunArgs) -> Result<u8> {
         vec![Spec { name: None, url: args.upstream, listen, token_env: None, max_queue, pacing }],
         admin,
         observe,
-    )?;
+    )
+    .await?;
     let (url, _, pacer) = &proxies[0];
     let code = child::supervise(&args.command, &args.url_env, url).await;
     server.drain(Duration::ZERO).await;
@@ -145,7 +147,7 @@ pub(crate) async fn run(args: RunArgs) -> Result<u8> {
     code
 }
 
-fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Result<Running> {
+async fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Result<Running> {
     let state_dir = if observe { Some(crate::job::state_dir()?) } else { Store::state_dir() };
     let role = if observe { Role::Observer } else { Role::Proxy };
     let recorder = state_dir.as_ref().map(|directory| Recorder::new(directory, role));
@@ -153,6 +155,7 @@ fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Result<R
         (Server::default(), Metrics::default(), Vec::new());
     for spec in specs {
         let (listen, upstream) = (spec.listen, spec.check(recorder.clone())?);
+        authenticate(&upstream.pacer, upstream.url.as_str()).await?;
         let (name, pacer) = (upstream.name.clone(), upstream.pacer.clone());
         let address = match server.serve(listen, Proxy::new(upstream, &mut metrics).map_err(usage)?)
         {

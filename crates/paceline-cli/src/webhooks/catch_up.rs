@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
-use paceline::{Client, Pager, Paging};
+use paceline::{Pager, Paging};
 use paceline_webhooks::{CaughtUp, Inbox, Retention, catch_up};
 
 use super::SchemeArgs;
@@ -30,7 +30,7 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args) -> Result<Exit> {
     let pacing = args.pacing.check()?;
     let paging = Paging { headers: pacing.headers.clone(), ..args.paging.check()? };
-    let client = Client::with_pacer(pacing.bound_to(&args.url)?)?;
+    let client = pacing.client_for(&args.url).await?;
     let (pager, pacer) = (Pager::new(&client, &args.url, paging).map_err(usage)?, client.pacer());
     let path = args.scheme.path()?;
     let inbox = Inbox::open(&path, Retention::default())?;

@@ -14,8 +14,9 @@ use paceline_storage::sqlite::OpenError;
 use paceline_webhooks::{Delivery, Destination, Inbox, Receiver, Retention};
 
 use super::SchemeArgs;
+use crate::credentials::secret_from;
 use crate::exit::{Exit, usage};
-use crate::pacing::{address, duration, positive_duration, secret_from};
+use crate::pacing::{address, duration, positive_duration};
 use crate::progress::say;
 use crate::signals::Interrupts;
 

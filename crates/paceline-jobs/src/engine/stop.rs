@@ -108,7 +108,10 @@ impl StopPolicy {
             (ErrorKind::OutOfCredit | ErrorKind::Store, _) => {
                 return self.fail(error, pending(true));
             }
-            (ErrorKind::Auth, _) if is_unauthorized && self.has_one_credential => {
+            // With no answer, it is the token that could not be had.
+            (ErrorKind::Auth, _)
+                if error.status().is_none() || (is_unauthorized && self.has_one_credential) =>
+            {
                 return self.fail(error, pending(true));
             }
             (ErrorKind::Auth, _) => is_unauthorized || !self.has_succeeded || !method.is_safe(),

@@ -42,8 +42,10 @@ impl Source {
         start: Vec<Line>,
         rest: Reader,
     ) -> Self {
-        let has_credentials =
-            |first: &&Request| !pacer.credentials_for(first.url.as_str()).is_empty();
+        let has_credentials = |first: &&Request| {
+            let url = first.url.as_str();
+            !pacer.credentials_for(url).is_empty() || pacer.auth_for(url).is_some()
+        };
         Self {
             lines: Box::new(start.into_iter().map(Ok).chain(rest)),
             chosen: settings.lines.clone().unwrap_or_else(Lines::all),

@@ -45,7 +45,9 @@ impl Connections {
         let timeout = CONNECT_TIMEOUT.min(pacer.0.config.timeout(&Method::GET).mul_f64(0.9));
         let (early_closes, proxies) =
             (Arc::<EarlyCloses>::default(), Arc::new(Proxies::from_system()));
-        let dialer = Dialer::new(timeout, proxies.clone(), early_closes.clone())?;
+        let tls = super::tls::config(&pacer.0.config.settings);
+        let tls = tls.map_err(|cause| Error::invalid(format!("TLS cannot be set up: {cause}")))?;
+        let dialer = Dialer::new(tls, timeout, proxies.clone(), early_closes.clone());
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
         let pooled = client.build(dialer.clone());

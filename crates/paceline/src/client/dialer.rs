@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tower::Service;
 
 use super::reuse::{EarlyCloses, Watched};
-use crate::{BoxError, Error};
+use crate::BoxError;
 
 type Connecting<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 
@@ -64,21 +64,20 @@ impl Proxies {
 
 impl Dialer {
     pub(super) fn new(
+        tls: rustls::ClientConfig,
         timeout: Duration,
         proxies: Arc<Proxies>,
         early_closes: Arc<EarlyCloses>,
-    ) -> Result<Self, Error> {
+    ) -> Self {
         let mut direct = HttpConnector::new();
         direct.enforce_http(false);
         direct.set_nodelay(true);
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider);
-        let tls = tls.map_err(|cause| Error::invalid(format!("TLS cannot be set up: {cause}")))?;
-        let tls = tls
+        let tls = HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
             .https_or_http()
             .enable_all_versions()
             .wrap_connector(Tcp { direct, proxies: proxies.clone() });
-        Ok(Self(Arc::new(Settings { tls, timeout, proxies, early_closes })))
+        Self(Arc::new(Settings { tls, timeout, proxies, early_closes }))
     }
 }
 

@@ -6,6 +6,7 @@ mod redirect;
 mod request;
 mod response;
 mod reuse;
+mod tls;
 
 use std::sync::Arc;
 

@@ -9,7 +9,6 @@ use paceline_core::{MAX_SIGNAL_BODY, Signal};
 use super::Run;
 use crate::Reason;
 use crate::queue::AcquireError;
-use crate::redact::Secrecy;
 use crate::{ApiError, Error, ErrorKind, Secrets, Verdict};
 
 impl Run<'_> {
@@ -18,7 +17,7 @@ impl Run<'_> {
         secrets.add_headers_under(&self.call.headers, &self.profile);
         secrets.add_target(&self.call.target, &self.profile);
         secrets.add_likely_tokens(self.call.target.path);
-        self.authorizer.tokens.iter().for_each(|token| secrets.add_header(token, Secrecy::Certain));
+        self.authorizer.add_secrets(&mut secrets);
         secrets
     }
 

@@ -1,6 +1,7 @@
 //! The one way to the wire: wait for a permit, attach credentials, send, read the answer, and
 //! decide whether to go again. Every front end calls [`drive`].
 
+mod authorize;
 mod exchange;
 mod failure;
 mod observe;
@@ -21,7 +22,6 @@ use paceline_traffic::{Answer, CallLog, RequestFacts};
 
 use crate::coding::decode_start;
 use crate::config::{Config, FOREVER};
-use crate::credentials::Authorizer;
 use crate::queue::{AcquireError, Permit, QuotaQueue, Waiter};
 use crate::response::ReadMode;
 use crate::target::Target;
@@ -30,6 +30,7 @@ use crate::{
     ResponseBody, Verdict,
 };
 
+use authorize::Authorizer;
 pub(crate) use transport::{Failure, Reach, Transport};
 
 /// How often one attempt is handed to a new connection after HTTP/2 has turned it away. A server
@@ -67,7 +68,7 @@ struct Run<'a> {
     unprocessed: u32,
     /// The last response that was not a success, and what it meant.
     last: Option<Box<(Response<Bytes>, Signal)>>,
-    authorizer: Authorizer,
+    authorizer: Authorizer<'a>,
     log: Option<CallLog<'a>>,
 }
 
@@ -91,8 +92,10 @@ pub(crate) async fn drive<T: Transport>(
         .deadline
         .or(pacer.0.config.deadline)
         .map(|it| tokio::time::Instant::now() + it.min(FOREVER));
-    within(patience, pin!(pacer.learn_account(&call.target))).await;
-    let mut run = Run::new(pacer, call);
+    // The quota is named after the account, which only a first token may show.
+    let authorizer = Authorizer::new(pacer, &call);
+    authorizer.prepare(&call.target, hook, patience).await.map_err(|it| it.into_error(pacer))?;
+    let mut run = Run::new(pacer, call, authorizer);
     if run.config.only_observes {
         return Box::pin(run.observe(transport)).await;
     }
@@ -114,13 +117,15 @@ pub(crate) async fn drive<T: Transport>(
                 if !wait.is_zero() {
                     unless_cancelled(hook, Box::pin(run.queue.sleep(wait))).await;
                 }
+                let prepared = run.authorizer.prepare(&run.call.target, hook, patience).await;
+                prepared.map_err(|why| run.unprepared(why))?;
             }
         }
     }
 }
 
 impl<'a> Run<'a> {
-    fn new(pacer: &'a Pacer, call: Call<'a>) -> Self {
+    fn new(pacer: &'a Pacer, call: Call<'a>, authorizer: Authorizer<'a>) -> Self {
         let config = &pacer.0.config;
         let queue = pacer.queue(&call.target, &call.headers);
         let profile = match config.settings.quota {
@@ -186,7 +191,7 @@ impl<'a> Run<'a> {
             history: Vec::new(),
             unprocessed: 0,
             last: None,
-            authorizer: Authorizer::default(),
+            authorizer,
             log,
         }
     }
@@ -206,12 +211,8 @@ impl<'a> Run<'a> {
             return Err(self.error(ErrorKind::Invalid, &format!("not sent, because {why}")));
         }
         let deadline = self.deadline.map(|deadline| self.queue.instant(deadline));
-        let headers = match self.config.credentials.is_empty() {
-            true => self.call.headers.clone(),
-            false => match within(deadline, Box::pin(self.authorized_headers())).await {
-                Some(headers) => headers?,
-                None => return Err(self.error(ErrorKind::Deadline, "while getting a token")),
-            },
+        let Some(headers) = self.authorized_headers()? else {
+            return Ok(Step::Again(Duration::ZERO));
         };
         if let Some(hook) = &self.call.options.hook
             && let Err(cause) = hook.before_attempt().await
@@ -232,17 +233,6 @@ impl<'a> Run<'a> {
             Ok(response) => self.on_response(permit, response)?,
             Err(failure) => Step::Again(self.on_failure(permit, failure)?),
         })
-    }
-
-    async fn authorized_headers(&mut self) -> Result<HeaderMap, Error> {
-        let (credentials, mut headers) = (&self.config.credentials, self.call.headers.clone());
-        match self.authorizer.attach(credentials, &self.call.target, &mut headers).await {
-            Ok(()) => Ok(headers),
-            Err(cause) => {
-                let cause = crate::error::describe(&*cause);
-                Err(self.error(ErrorKind::Auth, &format!("no token could be had: {cause}")))
-            }
-        }
     }
 
     /// Counts the attempt in flight, if there is one and a record is kept.
@@ -288,7 +278,9 @@ impl<'a> Run<'a> {
         let is_unauthorized = signal.effective_status == StatusCode::UNAUTHORIZED;
         let wait = match next {
             Next::Again(wait) => Some(wait),
-            Next::Finish if is_unauthorized && self.authorizer.renew() => Some(Duration::ZERO),
+            Next::Finish if is_unauthorized && self.authorizer.on_unauthorized() => {
+                Some(Duration::ZERO)
+            }
             Next::Finish => None,
         };
         let obstacle = wait.and_then(|wait| self.obstacle(wait));
@@ -319,6 +311,14 @@ impl<'a> Run<'a> {
             self.log.iter_mut().for_each(CallLog::withdraw);
             permit.report(Outcome::Unused, false);
             return Ok(Duration::ZERO);
+        }
+        if failure.reach == Reach::Untrusted {
+            permit.report(Outcome::Unused, false);
+            let cause = crate::error::describe(&*failure.cause);
+            let message =
+                format!("TLS with {} failed: {cause}. {}", self.call.target, failure.advice());
+            self.record_failure(sent, cause, false);
+            return Err(self.error(ErrorKind::Unreachable, &message));
         }
         let outcome =
             if failure.reach == Reach::Unknown { Outcome::Lost } else { Outcome::Unreachable };

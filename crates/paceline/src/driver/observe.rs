@@ -11,10 +11,17 @@ impl Run<'_> {
         mut self,
         mut transport: T,
     ) -> Result<Delivery<T::Body>, Error> {
+        let headers = loop {
+            if let Some(headers) = self.authorized_headers()? {
+                break headers;
+            }
+            let prepared = self.authorizer.prepare(&self.call.target, None, None).await;
+            prepared.map_err(|why| self.unprepared(why))?;
+        };
         // The quota still hears of each answer, since the record shows the limits that it learns.
         let mut permit =
             self.queue.force(&self.waiter.request).map_err(|cause| self.not_acquired(cause))?;
-        let (sent, headers) = (permit.granted, self.authorized_headers().await?);
+        let sent = permit.granted;
         permit.depart();
         if let Some(log) = &mut self.log {
             let key = self.call.headers.get(self.profile.key_header());
@@ -42,6 +49,10 @@ impl Run<'_> {
         self.end_attempt(Some((&signal, response.headers(), &plain)));
         if signal.verdict != Verdict::Accepted {
             self.attempts.after(sent, Outcome::Answered(&signal), false);
+            if signal.effective_status == http::StatusCode::UNAUTHORIZED {
+                // It is not sent again, but the next request gets a new token.
+                self.authorizer.on_unauthorized();
+            }
             if self.call.strict {
                 let (started, status) =
                     (sent.saturating_sub(self.started), Some(response.status()));

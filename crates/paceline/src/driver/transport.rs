@@ -30,6 +30,8 @@ pub(crate) struct Failure {
 pub(crate) enum Reach {
     /// No connection could be made.
     NeverLeft,
+    /// One side turned down the other's certificate, and will again.
+    Untrusted,
     /// A connection ended before the request was written, or HTTP/2 says that it was not processed.
     Unprocessed,
     /// The server may have carried it out.
@@ -38,12 +40,20 @@ pub(crate) enum Reach {
 
 impl Failure {
     pub(crate) fn of(cause: BoxError) -> Self {
-        let reach = causes(&*cause).find_map(reach_shown_by).unwrap_or(Reach::Unknown);
+        let reach = match causes(&*cause).find_map(certificate_advice) {
+            Some(_) => Reach::Untrusted,
+            None => causes(&*cause).find_map(reach_shown_by).unwrap_or(Reach::Unknown),
+        };
         Self { cause, reach }
     }
 
     pub(crate) fn lost(cause: BoxError) -> Self {
         Self { cause, reach: Reach::Unknown }
+    }
+
+    /// What to do about a certificate that was turned down.
+    pub(crate) fn advice(&self) -> &'static str {
+        causes(&*self.cause).find_map(certificate_advice).unwrap_or_default()
     }
 
     pub(crate) fn is_timeout(&self) -> bool {
@@ -73,4 +83,37 @@ fn reach_shown_by(error: &(dyn std::error::Error + 'static)) -> Option<Reach> {
         }
     }
     (io_kind(error) == Some(io::ErrorKind::ConnectionRefused)).then_some(Reach::NeverLeft)
+}
+
+#[cfg(feature = "client")]
+fn certificate_advice(error: &(dyn std::error::Error + 'static)) -> Option<&'static str> {
+    use rustls::AlertDescription as Alert;
+    use rustls::CertificateError::UnknownIssuer;
+    // An I/O error does not give what it wraps as its source, and h2 hides even that.
+    let wrapped = || error.downcast_ref::<h2::Error>()?.get_io();
+    if let Some(io) = error.downcast_ref::<io::Error>().or_else(wrapped) {
+        return certificate_advice(io.get_ref()?);
+    }
+    match error.downcast_ref()? {
+        rustls::Error::InvalidCertificate(UnknownIssuer) => {
+            Some("If a private authority signed the server's certificate, name it with `ca_cert`")
+        }
+        rustls::Error::InvalidCertificate(_) => Some("Check the URL, and the server's certificate"),
+        rustls::Error::AlertReceived(
+            Alert::CertificateRequired
+            | Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRevoked
+            | Alert::CertificateUnknown
+            | Alert::UnsupportedCertificate
+            | Alert::UnknownCA
+            | Alert::HandshakeFailure,
+        ) => Some("The server may want a certificate that it trusts; give one with `client_cert`"),
+        _ => None,
+    }
+}
+
+#[cfg(not(feature = "client"))]
+fn certificate_advice(_: &(dyn std::error::Error + 'static)) -> Option<&'static str> {
+    None
 }

@@ -4,11 +4,14 @@ mod names;
 mod spelling;
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::fmt;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use http::{HeaderMap, HeaderValue};
 use paceline_core::json::RawJson;
+use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
 use serde_json::value::RawValue;
 
@@ -22,6 +25,9 @@ const MASK: &str = "[secret]";
 /// A shorter value is no credential, and masking it would garble ordinary text.
 const MIN_LENGTH: usize = 6;
 
+/// Tokens that were replaced longer ago than this many are taken to be dead.
+const MAX_ISSUED: usize = 16;
+
 /// Values that must not be shown.
 ///
 /// A value that is surely a credential is masked everywhere. One that only may be, such as a
@@ -34,7 +40,10 @@ const MIN_LENGTH: usize = 6;
 /// assert_eq!(secrets.mask_data("s3cr3t/key for PAYMENTS"), "[secret] for PAYMENTS");
 /// ```
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<(String, Secrecy)>);
+pub struct Secrets(Vec<(String, Secrecy)>, Option<Issued>);
+
+/// The latest tokens, newest last. Every copy of a pacer's secrets sees them, however old it is.
+type Issued = Arc<RwLock<VecDeque<Secrets>>>;
 
 impl Secrets {
     /// Whether a header or query parameter with this name may hold a credential.
@@ -64,12 +73,30 @@ impl Secrets {
 
     /// Whether there is nothing to mask.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_empty() && self.1.is_none()
     }
 
     /// Adds a credential.
     pub fn add(&mut self, value: &str) {
         self.add_as(value, Secrecy::Certain);
+    }
+
+    /// Lets credentials be added after copies have been made.
+    pub(crate) fn expect_issued(&mut self) {
+        self.1 = Some(Issued::default());
+    }
+
+    /// Adds a credential that an [`Auth`](crate::Auth) has just been given, to every copy of its
+    /// pacer's secrets. The last 16 are kept.
+    pub fn add_issued(&self, value: &str) {
+        let (Some(issued), mut one) = (&self.1, Self::default()) else { return };
+        one.add(value);
+        let mut issued = issued.write();
+        issued.retain(|known| known.0 != one.0);
+        issued.push_back(one);
+        if issued.len() > MAX_ISSUED {
+            issued.pop_front();
+        }
     }
 
     fn add_as(&mut self, value: &str, secrecy: Secrecy) {
@@ -212,7 +239,9 @@ impl Secrets {
 
     fn mask_from<'a>(&self, bytes: &'a [u8], least: Secrecy) -> Cow<'a, [u8]> {
         let mut bytes = Cow::Borrowed(bytes);
-        for (secret, _) in self.0.iter().filter(|(_, secrecy)| *secrecy >= least) {
+        let issued = self.1.as_ref().map(|issued| issued.read());
+        let issued = issued.iter().flat_map(|all| all.iter().rev()).flat_map(|one| &one.0);
+        for (secret, _) in issued.chain(&self.0).filter(|(_, secrecy)| *secrecy >= least) {
             let (mut masked, mut copied) = (Vec::new(), 0);
             for place in spelling::occurrences(&bytes, secret) {
                 masked.extend_from_slice(&bytes[copied..place.start]);

@@ -1,16 +1,22 @@
 //! Reads a paginated list through a [`Client`].
 
+mod cache;
+mod formats;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::{Stream, TryStreamExt, stream};
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use paceline_core::judge::{Judge, Judgement};
-use paceline_pages::{Answer, Fetch, FetchError, PageRequest, Reader};
+use paceline_pages::{Answer, Fetch, FetchError, PageRequest, Reader, Siblings};
 use serde_json::value::RawValue;
 
 use crate::{
     Client, Error, ErrorKind, Options, Page, Paging, Position, Profile, Response, Secrets,
 };
+
+use cache::Cache;
 
 /// A page that is cut off or is not JSON is fetched this many times in all.
 const TRIES: usize = 3;
@@ -36,25 +42,80 @@ pub type PageError = paceline_pages::PageError<Error>;
 /// ```
 pub struct Pager(Reader<Http>);
 
-struct Http {
+/// What the pagers of one job share: how lists of their kind are paged, and pages to poll for.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), paceline::BoxError> {
+/// # use paceline_sandbox::{Api, Config, Sandbox};
+/// # let sandbox = Sandbox::start("127.0.0.1:0".parse()?, Config::new(Api::NovaVms)).await?;
+/// # let api = sandbox.url();
+/// # let client = paceline::Client::with_pacer(paceline::Pacer::builder().bearer(&api, "sk_test").build()?)?;
+/// let pagers = paceline::Pagers::new(&client).of_one_kind();
+/// for size in [10, 20] {
+///     let mut pager = pagers.open(&format!("{api}/events?limit={size}"), Default::default())?;
+///     assert_eq!(pager.next_page().await?.map(|page| page.records.len()), Some(size));
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Pagers {
     client: Client,
+    siblings: Option<Siblings>,
+    cache: Option<Arc<Cache>>,
+    /// The server has refused to serve plain `application/json`.
+    accepts_anything: Arc<AtomicBool>,
+}
+
+struct Http {
+    shared: Pagers,
     profile: Profile,
     judge: Judge,
-    /// The server has refused to serve plain `application/json`.
-    accepts_anything: AtomicBool,
+}
+
+impl Pagers {
+    /// Pagers that each find out for themselves.
+    pub fn new(client: &Client) -> Self {
+        Self {
+            client: client.clone(),
+            siblings: None,
+            cache: None,
+            accepts_anything: Arc::default(),
+        }
+    }
+
+    /// Their URLs differ only in a parent's id or a filter's value, so what one finds out about
+    /// paging serves them all. An answer that is no list is then one record.
+    pub fn of_one_kind(self) -> Self {
+        Self { siblings: Some(Siblings::default()), ..self }
+    }
+
+    /// A page that was read before is asked for only if it has changed, which some APIs do not count.
+    pub fn conditional(self) -> Self {
+        Self { cache: Some(Arc::default()), ..self }
+    }
+
+    /// A pager at the start of the list at `url`.
+    pub fn open(&self, url: &str, paging: Paging) -> Result<Pager, Error> {
+        let url = crate::target::parse_url(url)?;
+        let profile = self.client.pacer().profile(url.host_str().unwrap_or_default());
+        let http = Http { shared: self.clone(), profile, judge: Judge::new().reads() };
+        let mut reader = Reader::new(http, url, paging);
+        self.siblings.iter().for_each(|siblings| reader.join(siblings.clone()));
+        Ok(Pager(reader))
+    }
 }
 
 impl Pager {
     /// A pager at the start of the list at `url`.
     pub fn new(client: &Client, url: &str, paging: Paging) -> Result<Self, Error> {
-        let url = crate::target::parse_url(url)?;
-        let http = Http {
-            client: client.clone(),
-            profile: client.pacer().profile(url.host_str().unwrap_or_default()),
-            judge: Judge::new().reads(),
-            accepts_anything: AtomicBool::new(false),
-        };
-        Ok(Self(Reader::new(http, url, paging)))
+        Pagers::new(client).open(url, paging)
+    }
+
+    /// Gives the list's own request a parameter, in the query or the body, or replaces its value.
+    /// With `is_json`, a body gets it as a number rather than as text.
+    pub fn set_parameter(&mut self, name: &str, value: &str, is_json: bool) {
+        self.0.set_parameter(name, value, is_json);
     }
 
     /// Carries on from a saved place.
@@ -101,18 +162,22 @@ fn is_inside_success(error: &Error) -> bool {
 }
 
 impl Http {
-    async fn send(&self, page: &PageRequest) -> Result<Response, Error> {
+    async fn send(&self, page: &PageRequest, condition: HeaderMap) -> Result<Response, Error> {
         let request = match &page.body {
-            Some(json) => self.client.post(&page.url).json(json),
-            None => self.client.get(&page.url),
+            Some(json) => self.shared.client.post(&page.url).json(json),
+            None => self.shared.client.get(&page.url),
         };
         // Rails takes any list that has */* in it for a browser's, so the two are not sent together.
-        let accept =
-            if self.accepts_anything.load(Ordering::Relaxed) { "*/*" } else { "application/json" };
+        let accept = if self.shared.accepts_anything.load(Ordering::Relaxed) {
+            "*/*"
+        } else {
+            "application/json"
+        };
         let options = Options { is_guess: page.is_guess, is_read: true, ..Options::new() };
         request
             .header("accept", accept)
             .headers(page.headers.clone())
+            .headers(condition)
             .options(options)
             .judge(self.judge.clone())
             .send()
@@ -126,33 +191,33 @@ impl Fetch for Http {
     async fn fetch(&self, page: PageRequest) -> Result<Answer, FetchError<Error>> {
         let mut problem = String::new();
         for _ in 0..TRIES {
-            let response = match self.send(&page).await {
+            let cached = self.shared.cache.as_ref().and_then(|cache| cache.find(&page));
+            let condition = cached.iter().map(|entry| entry.condition.clone()).collect();
+            let response = match self.send(&page, condition).await {
                 Err(error)
                     if error.status() == Some(StatusCode::NOT_ACCEPTABLE)
-                        && !self.accepts_anything.swap(true, Ordering::Relaxed) =>
+                        && !self.shared.accepts_anything.swap(true, Ordering::Relaxed) =>
                 {
                     continue;
                 }
                 response => response.map_err(sort)?,
             };
-            let is_empty = response.status() == StatusCode::NO_CONTENT;
-            let body = paceline_core::json::parse(if is_empty { b"[]" } else { response.bytes() });
-            problem = match (response.judgement(), body) {
+            if let Some(entry) = cached.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
+                return Ok(entry.confirmed(response.headers()));
+            }
+            problem = match (response.judgement(), formats::to_json(&response)) {
                 (Some(Judgement::Partial(why)), _) => format!("a page reports a failure: {why}"),
                 (Some(Judgement::Unknown(why)), _) => why.clone(),
                 (Some(Judgement::Running(_)), _) => {
                     "the API answered 202: the list is not ready yet".into()
                 }
                 (_, Ok(body)) => {
-                    return Ok(Answer {
-                        url: response.url().clone(),
-                        headers: response.headers().clone(),
-                        body: body.to_owned(),
-                    });
+                    let (url, headers) = (response.url().clone(), response.headers().clone());
+                    let answer = Answer { url, headers, body };
+                    self.shared.cache.iter().for_each(|cache| cache.keep(&page, &answer));
+                    return Ok(answer);
                 }
-                (_, Err(cause)) => {
-                    format!("HTTP {} did not bring JSON: {cause}", response.status().as_u16())
-                }
+                (_, Err(problem)) => problem,
             };
         }
         Err(FetchError::Unreadable(problem))
