@@ -1,78 +1,122 @@
 //! `paceline export`: writes every record of a paginated list, once.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use paceline::{Doubt, PageError};
 use paceline_jobs::Control;
-use paceline_jobs::export::{Ending, Export};
+use paceline_jobs::export::{Changes, Ending, Export, ForEach, ParentTally, Summary};
 
 use crate::exit::{Exit, usage};
-use crate::pacing::PacingArgs;
+use crate::input::InputArgs;
+use crate::pacing::{PacingArgs, duration};
 use crate::paging::PagingArgs;
 use crate::progress::say;
 use crate::{job, rerun};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The list's first page
+    /// The list's first page; with --for-each, {column} is filled in from each parent
     url: String,
-    /// The file to write
+    /// The file to write: .jsonl, .csv or .sqlite, or - for a pipe
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// What to write, whatever the file is called [default: by the end of its name]
     #[arg(long)]
     format: Option<FormatName>,
+    /// The table in a SQLite file, with one row for each id [default: from the URL]
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// Export a list or one object for each record of this file
+    #[arg(long, value_name = "FILE")]
+    for_each: Option<PathBuf>,
+    #[command(flatten)]
+    later: LaterArgs,
+    #[command(flatten)]
+    paging: PagingArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    pacing: PacingArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Later runs")]
+struct LaterArgs {
     /// Add only what is new since the last run
     #[arg(long)]
     incremental: bool,
     /// Keep adding what is new, until Ctrl-C
     #[arg(long)]
     follow: bool,
+    /// Pick up changed records too, by the time of change at this path
+    #[arg(long, value_name = "PATH")]
+    changed_field: Option<String>,
+    /// Ask only for changes, through this parameter; or NAME='updated > {since}'
+    #[arg(long, value_name = "NAME", requires = "changed_field")]
+    since_param: Option<String>,
+    /// Ask from this much before the last change, for late commits [default: 1m]
+    #[arg(long, value_name = "DURATION", requires = "since_param", value_parser = duration)]
+    overlap: Option<Duration>,
+    /// Read again only the parents whose records are new or have changed
+    #[arg(long, requires = "for_each")]
+    changed_parents: bool,
     /// Replace this export's earlier output
     #[arg(long)]
     restart: bool,
     /// Carry on although the credential or a header has changed
     #[arg(long)]
     same_account: bool,
-    #[command(flatten)]
-    paging: PagingArgs,
-    #[command(flatten)]
-    pacing: PacingArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum FormatName {
     Jsonl,
     Csv,
+    Sqlite,
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
     let pacing = args.pacing.check()?;
-    if args.output.as_os_str() == "-" || args.output.metadata().is_ok_and(|facts| !facts.is_file())
-    {
-        return Err(usage("the output must be a regular file, so that the export can carry on"));
+    let is_piped = args.output.as_os_str() == "-";
+    if !is_piped && args.output.metadata().is_ok_and(|facts| !facts.is_file()) {
+        return Err(usage(
+            "the output must be a regular file, so that the export can carry on; write -o - for a pipe",
+        ));
     }
     let mut export = Export::new(args.url, &args.output, job::state_dir()?);
-    export.csv = args.format.map_or_else(|| format_of(&args.output), Ok)? == FormatName::Csv;
+    let format = args.format.map_or_else(|| format_of(&args.output), Ok)?;
+    export.csv = format == FormatName::Csv;
+    export.table = match (format, args.table) {
+        (FormatName::Sqlite, name) => Some(name.unwrap_or_else(|| table_for(&export.url))),
+        (_, None) => None,
+        (_, Some(_)) => {
+            return Err(usage(
+                "--table needs an output whose name ends in .sqlite, or --format sqlite",
+            ));
+        }
+    };
     export.paging = args.paging.check()?;
     export.paging.headers = pacing.headers.clone();
-    export.incremental = args.incremental;
-    export.follow = args.follow;
-    export.restart = args.restart;
-    export.same_account = args.same_account;
+    export.for_each = args.for_each.map(ForEach::new);
+    export.for_each.iter_mut().for_each(|it| it.input = args.input.clone().into());
+    args.later.apply_to(&mut export);
+    let noun = if export.for_each.is_some() { "parents" } else { "records" };
     let (client, control) = (pacing.client_for(&export.url).await?, Control::default());
     let pacer = client.pacer();
-    let summary =
-        job::watch(export.run(&client, &control), (pacer, &control), ("records", 0.0)).await?;
+    let summary = job::watch(export.run(&client, &control), (pacer, &control), (noun, 0.0)).await?;
     crate::pacing::wrap_up(pacer).await;
-    say(&format!(
-        "{} records in {}, {} of them new.",
-        summary.records,
-        summary.path.display(),
-        summary.added
-    ));
+    if let Some(ParentTally { total, read, gone, failed, .. }) = summary.parents {
+        say(&format!("{total} parents: {read} read in this run, {gone} gone, {failed} failed."));
+    }
+    let Summary { records, added, updated, path, .. } = &summary;
+    let updated = if *updated > 0 { format!(" and {updated} updated") } else { String::new() };
+    say(&match is_piped {
+        true => format!("{added} records written."),
+        false => format!("{records} records in {}, {added} of them new{updated}.", path.display()),
+    });
     if summary.masked > 0 {
         say(&format!(
             "{} of them held a credential, which was written as [secret].",
@@ -101,6 +145,30 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     })
 }
 
+impl LaterArgs {
+    fn apply_to(self, export: &mut Export) {
+        export.incremental = self.incremental;
+        export.follow = self.follow;
+        export.restart = self.restart;
+        export.same_account = self.same_account;
+        export.for_each.iter_mut().for_each(|it| it.changed_only = self.changed_parents);
+        export.changes = self.changed_field.map(|field| {
+            let mut changes = Changes::new(field);
+            changes.since_param = self.since_param;
+            changes.overlap = self.overlap.unwrap_or(changes.overlap);
+            changes
+        });
+    }
+}
+
+/// The last name in a URL's path.
+fn table_for(url: &str) -> String {
+    let path = url.split(['?', '#']).next().unwrap_or_default();
+    let names = path.split('/').skip(3).filter_map(|segment| segment.split('.').next());
+    let is_name = |name: &&str| name.starts_with(char::is_alphabetic) && !name.contains('{');
+    names.filter(is_name).last().unwrap_or("records").into()
+}
+
 /// The format that a file's name promises.
 fn format_of(output: &Path) -> Result<FormatName> {
     let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -115,12 +183,13 @@ fn format_of(output: &Path) -> Result<FormatName> {
         && extension.chars().all(|c| c.is_ascii_alphanumeric());
     match extension.as_str() {
         "csv" => Ok(FormatName::Csv),
+        "sqlite" | "sqlite3" | "db" => Ok(FormatName::Sqlite),
         "jsonl" | "ndjson" | "jsonlines" | "txt" | "log" | "out" | "tmp" | "dat" => {
             Ok(FormatName::Jsonl)
         }
         _ if !is_a_format => Ok(FormatName::Jsonl),
         _ => Err(usage(format!(
-            "export writes JSON Lines or CSV, and not .{extension}; end the name in .jsonl or .csv, or keep it and pass --format jsonl"
+            "export writes JSON Lines, CSV or SQLite, and not .{extension}; end the name in .jsonl, .csv or .sqlite, or keep it and pass --format jsonl"
         ))),
     }
 }

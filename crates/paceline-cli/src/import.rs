@@ -1,22 +1,24 @@
 //! `paceline import`: sends each record of a file, once.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use http::Method;
-use paceline_jobs::import::{Import, Settle, Summary, Type};
-use paceline_jobs::{Control, Format, InputOptions};
+use paceline_jobs::import::{Import, Lookup, Settle, Summary, Type};
+use paceline_jobs::{Control, Format};
 
 use crate::answers::AnswerArgs;
 use crate::exit::Exit;
+use crate::input::InputArgs;
 use crate::job;
-use crate::pacing::PacingArgs;
+use crate::pacing::{PacingArgs, duration};
 use crate::progress::say;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// CSV, TSV, JSON Lines, a JSON array or xlsx
+    /// CSV, TSV, JSON Lines, a JSON array or xlsx; - reads a pipe
     file: PathBuf,
     /// Where each record goes; {column} is filled in from the row
     url: String,
@@ -26,6 +28,9 @@ pub(crate) struct Args {
     /// Send only the next N rows
     #[arg(long, value_name = "N")]
     first: Option<u64>,
+    /// The kind of file [default: worked out]
+    #[arg(long)]
+    format: Option<FormatName>,
     #[command(flatten)]
     request: RequestArgs,
     #[command(flatten)]
@@ -59,6 +64,15 @@ struct RequestArgs {
     /// Send cells that hold this text as null; blank cells are left out
     #[arg(long, value_name = "TEXT")]
     null: Option<String>,
+    /// Send this JSON for each row, with "{column}" in its strings; or @FILE
+    #[arg(long, alias = "body", value_name = "JSON", value_parser = template, conflicts_with_all = ["rename", "omit", "nest"])]
+    template: Option<String>,
+    /// Send a form instead of JSON
+    #[arg(long)]
+    form: bool,
+    /// If the record exists already, send the row here, as in 'PUT /people/{email}'
+    #[arg(long, value_name = "'METHOD URL'", value_parser = method_and_url)]
+    on_conflict: Option<(Method, String)>,
     /// Send up to N rows in each request, as an array
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     batch: Option<u32>,
@@ -71,40 +85,17 @@ struct RequestArgs {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Reading the file (worked out by default)")]
-struct InputArgs {
-    /// The kind of file
-    #[arg(long)]
-    format: Option<FormatName>,
-    /// Such as utf-8, utf-16le or windows-1252
-    #[arg(long, value_name = "NAME")]
-    encoding: Option<String>,
-    /// One character, or 'tab'
-    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
-    delimiter: Option<u8>,
-    /// The line that names the columns
-    #[arg(long, value_name = "N")]
-    header_line: Option<u64>,
-    /// The line of the first record, if something lies between it and the header
-    #[arg(long, value_name = "N")]
-    data_line: Option<u64>,
-    /// Accept rows with more or fewer cells than the header
-    #[arg(long)]
-    ragged: bool,
-    /// The columns of a file that has no header
-    #[arg(long, value_name = "A,B,…", value_delimiter = ',', conflicts_with = "header_line")]
-    columns: Vec<String>,
-    /// The workbook's sheet
-    #[arg(long, value_name = "NAME")]
-    sheet: Option<String>,
-}
-
-#[derive(clap::Args)]
 #[command(next_help_heading = "Carrying on")]
 struct JournalArgs {
     /// Know a row by this column, rather than by all of its content; may be repeated
     #[arg(long, value_name = "COLUMN")]
     key: Vec<String>,
+    /// Look for each unknown row at this URL, as in '/people?email={email}', and send it again if it is missing
+    #[arg(long, value_name = "URL")]
+    lookup: Option<String>,
+    /// How long a new record may take to show there [default: 20s]
+    #[arg(long, value_name = "DURATION", requires = "lookup", value_parser = duration)]
+    lookup_wait: Option<Duration>,
     /// Settle the rows whose outcome is unknown or unconfirmed
     #[arg(long, value_name = "HOW")]
     unknown: Option<SettleName>,
@@ -149,12 +140,17 @@ enum SettleName {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let Args { file, url, dry_run, first, request, answers, input, journal, pacing } = args;
+    let Args { file, url, dry_run, first, format, request, answers, input, journal, pacing } = args;
     let pacing = pacing.check()?;
     let mut import = Import::new(file, &url, job::state_dir()?);
     import.headers = pacing.headers.clone();
     (import.concurrency, import.follows_pacer) = (pacing.concurrency, true);
     import.input = input.into();
+    import.input.format = format.map(|name| match name {
+        FormatName::Csv => Format::Delimited,
+        FormatName::Json => Format::Json,
+        FormatName::Xlsx => Format::Xlsx,
+    });
     import.expectation = answers.into();
     import.first = first;
     request.apply_to(&mut import);
@@ -213,7 +209,7 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     }
     if unknown > 0 {
         say(
-            "Look for the unknown rows at the API, then settle them with --unknown resend or --unknown done.",
+            "To settle the unknown rows, run this again with --lookup URL. Or look for them at the API, and use --unknown resend or --unknown done.",
         );
     }
     if unconfirmed > 0 {
@@ -247,6 +243,9 @@ impl RequestArgs {
         import.shape.nest = self.nest;
         import.shape.null = self.null;
         import.batch = self.batch.map(|rows| rows as usize);
+        import.template = self.template;
+        import.form = self.form;
+        import.on_conflict = self.on_conflict;
         import.wrap = self.wrap;
         import.all_or_nothing = self.all_or_nothing;
     }
@@ -255,6 +254,8 @@ impl RequestArgs {
 impl JournalArgs {
     fn apply_to(self, import: &mut Import) {
         import.key = self.key;
+        import.lookup = self.lookup.map(Lookup::new);
+        import.lookup.iter_mut().for_each(|it| it.wait = self.lookup_wait.unwrap_or(it.wait));
         import.unknown = self.unknown.map(|name| match name {
             SettleName::Resend => Settle::Resend,
             SettleName::Done => Settle::Done,
@@ -269,35 +270,21 @@ impl JournalArgs {
     }
 }
 
-impl From<InputArgs> for InputOptions {
-    fn from(args: InputArgs) -> Self {
-        let mut options = Self::default();
-        options.format = args.format.map(|name| match name {
-            FormatName::Csv => Format::Delimited,
-            FormatName::Json => Format::Json,
-            FormatName::Xlsx => Format::Xlsx,
-        });
-        options.encoding = args.encoding;
-        options.delimiter = args.delimiter;
-        options.header_line = args.header_line;
-        options.data_line = args.data_line;
-        options.ragged = args.ragged;
-        options.columns = args.columns;
-        options.sheet = args.sheet;
-        options
-    }
-}
-
 fn pair<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
     let (column, value) =
         text.rsplit_once('=').ok_or("it needs an = between the column and the value")?;
     Ok((column.trim().into(), value.trim().parse().map_err(|cause: T::Err| cause.to_string())?))
 }
 
-fn delimiter(text: &str) -> Result<u8, &'static str> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        [byte] => Ok(*byte),
-        _ => Err("write one ASCII character, or 'tab'"),
-    }
+fn template(text: &str) -> Result<String, String> {
+    let Some(path) = text.strip_prefix('@') else { return Ok(text.into()) };
+    crate::text::read_file(path.as_ref(), 1 << 20)
+        .map_err(|cause| format!("cannot read {path}: {cause}"))
+}
+
+fn method_and_url(text: &str) -> Result<(Method, String), &'static str> {
+    let parts = text.trim().split_once(' ');
+    let parsed = parts
+        .and_then(|(method, url)| Some((method.to_uppercase().parse().ok()?, url.trim().into())));
+    parsed.ok_or("write a method and a URL, as in 'PUT /people/{email}'")
 }

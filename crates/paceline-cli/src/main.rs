@@ -10,6 +10,7 @@ mod export;
 #[cfg(test)]
 mod fuzz;
 mod import;
+mod input;
 mod job;
 mod manual;
 mod pacing;

@@ -68,6 +68,12 @@ impl Control {
         self.0.done.fetch_add(records as u64, Ordering::Relaxed);
     }
 
+    /// Counts from nothing again, towards this total.
+    pub(crate) fn start_again(&self, total: u64) {
+        self.0.done.store(0, Ordering::Relaxed);
+        self.set_total(Some(total));
+    }
+
     pub(crate) fn set_total(&self, total: Option<u64>) {
         *self.0.total.lock() = total;
     }

@@ -131,3 +131,11 @@ pub(crate) fn anchored(path: &Path) -> Result<PathBuf> {
     let unreadable = |cause| JobError::Input(format!("{}: {cause}", directory.display()));
     Ok(directory.canonicalize().map_err(unreadable)?.join(path.file_name().unwrap_or_default()))
 }
+
+/// Commits the transaction that is open, if one is.
+pub(crate) fn commit(connection: &Connection) -> Result<()> {
+    if !connection.is_autocommit() {
+        connection.execute_batch("COMMIT")?;
+    }
+    Ok(())
+}

@@ -26,17 +26,18 @@ impl<F: Fetch> Reader<F> {
         }
         let size = self.paging.size;
         let answer = self.fetch.fetch(self.requests.first(size)).await?;
-        self.guess_paging(self.survey(answer, Plan { size, ..Plan::default() })?).await
+        Ok(self.guess_paging(self.survey(answer, Plan { size, ..Plan::default() })?).await?.0)
     }
 
+    /// The same, and any way of paging that was seen to work although it brought nothing more.
     pub(crate) async fn guess_paging(
         &mut self,
         mut first: First,
-    ) -> Result<Page, PageError<F::Error>> {
+    ) -> Result<(Page, Option<Plan>), PageError<F::Error>> {
         if self.paging.style == Some(Style::Single) {
             return self
                 .only_page(&first, Some(End::Stated))
-                .map(|page| Page { total: None, ..page });
+                .map(|page| (Page { total: None, ..page }, None));
         }
         if let Some(larger) = self.with_larger_pages(&first).await? {
             first = larger;
@@ -52,15 +53,15 @@ impl<F: Fetch> Reader<F> {
         if first.plan.id.is_none() && first.count > 0 && !candidates.is_empty() {
             first = self.with_volatile_members(first).await?;
         }
-        let (mut is_exhausted, mut empty) = (false, Vec::new());
+        let (mut exhausted, mut empty) = (None, Vec::new());
         for candidate in candidates {
             match self.try_candidate(&first, &candidate).await? {
                 Trial::Works(pages) => {
                     self.ahead = Some(pages.1);
-                    return Ok(pages.0);
+                    return Ok((pages.0, None));
                 }
-                Trial::Exhausted => {
-                    is_exhausted = true;
+                Trial::Exhausted(plan) => {
+                    exhausted = Some(*plan);
                     break;
                 }
                 Trial::Empty => empty.push(candidate),
@@ -76,9 +77,13 @@ impl<F: Fetch> Reader<F> {
         // A name that other APIs use may be a filter here, which would leave the page empty too.
         empty
             .retain(|candidate| candidate.grounds != Grounds::Usual || evidence.is_only_a_cursor());
-        if !is_exhausted && !empty.is_empty() {
-            is_exhausted = self.passes_over_unknown_parameters(&first).await?;
+        if let Some(candidate) = empty.first().filter(|_| exhausted.is_none())
+            && self.passes_over_unknown_parameters(&first).await?
+        {
+            let (style, more) = (candidate.style.clone(), candidate.more.clone());
+            exhausted = Some(Plan { style, more, ..first.plan.clone() });
         }
+        let is_exhausted = exhausted.is_some();
         if !is_exhausted && evidence.has_only_hints() && self.leads_on_when_short(&first).await? {
             evidence.likely_end = Some(End::NoNext);
         }
@@ -87,7 +92,7 @@ impl<F: Fetch> Reader<F> {
             Err(doubt) => (None, Some(doubt)),
         };
         self.doubt = doubt;
-        self.only_page(&first, end)
+        Ok((self.only_page(&first, end)?, exhausted))
     }
 
     /// Many APIs leave out the cursor on the last page. If half of the first page comes with a way

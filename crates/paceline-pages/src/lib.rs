@@ -89,12 +89,13 @@ impl<F: Fetch> Reader<F> {
 
     /// The next page, or `None` once [`Position::end`] has said why there is none.
     pub async fn next_page(&mut self) -> Result<Option<Page>, PageError<F::Error>> {
-        let page = match (self.ahead.take(), &self.position.plan) {
+        let mut page = match (self.ahead.take(), &self.position.plan) {
             (Some(page), _) => page,
             _ if self.position.end.is_some() => return Ok(None),
             (None, None) => self.discover().await?,
             (None, Some(_)) => self.advance().await?,
         };
+        self.siblings.iter().for_each(|siblings| siblings.on_page(&mut page));
         let is_idle = page.records.is_empty() || self.recent.has_page_with_ids(&page.keys);
         self.idle_pages = if is_idle { self.idle_pages + 1 } else { 0 };
         self.recent.add(&page.keys, page.records.len());

@@ -73,12 +73,11 @@ impl<F: Fetch> Reader<F> {
         };
         if from.passed == 0 && plan.full_page == 0 && !records.is_empty() {
             plan.columns = find_columns(&view, &records);
-            plan.id = self
-                .paging
-                .id
-                .clone()
-                .or(plan.id)
-                .or_else(|| find_id(&records, &resource, &plan.columns));
+            plan.id = self.paging.id.clone().or(plan.id);
+            if plan.id.is_none() {
+                (plan.id, plan.is_id_guessed) = find_id(&records, &resource, &plan.columns)
+                    .map_or((None, false), |(path, is_guess)| (Some(path), is_guess));
+            }
             if let Some(path) = self
                 .paging
                 .id

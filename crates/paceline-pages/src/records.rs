@@ -130,12 +130,12 @@ pub(crate) fn find_columns(view: &View, records: &[&RawValue]) -> Vec<String> {
     lists.filter_map(names).find(|names| names.len() == width).unwrap_or_default()
 }
 
-/// The path of what tells these records apart, if anything does.
+/// The path of what tells these records apart, if anything does, and whether that is a guess.
 pub(crate) fn find_id(
     records: &[&RawValue],
     resource: &Words,
     columns: &[String],
-) -> Option<String> {
+) -> Option<(String, bool)> {
     let first = records.first()?;
     let mut members: Vec<(String, Words)> =
         columns.iter().enumerate().map(|(at, name)| (format!("[{at}]"), Words::of(name))).collect();
@@ -159,7 +159,7 @@ pub(crate) fn find_id(
     // `id` before `uuid`, and both before `order_id` in a list of orders.
     ids.sort_by_key(|(_, words)| (words.count(), words.as_str() != "id"));
     if let Some((path, _)) = ids.iter().find(|(path, words)| is_own(words) && is_unique(path)) {
-        return Some(path.clone());
+        return Some((path.clone(), false));
     }
     // Any other, such as `user_id`, may be unique on this page by chance. A time makes it safer.
     let (path, _) = ids.iter().find(|(path, _)| is_unique(path))?;
@@ -168,7 +168,7 @@ pub(crate) fn find_id(
             && !words.has("by")
             && records.iter().all(|record| id_at(path, record).is_some())
     });
-    Some(created.map_or_else(|| path.clone(), |(created, _)| format!("{path},{created}")))
+    Some((created.map_or_else(|| path.clone(), |(created, _)| format!("{path},{created}")), true))
 }
 
 /// Whether a name that ends like an id's is the record's own, and not that of one that it refers to.

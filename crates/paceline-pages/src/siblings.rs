@@ -1,9 +1,15 @@
 //! What lists of one kind learn from each other, so that each need not guess how it is paged.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::discover::First;
+use crate::doubts::Evidence;
+use crate::types::Outlook;
 use crate::{Doubt, End, Fetch, Page, PageError, Plan, Position, Reader, Style};
+
+/// Some APIs filter each page after cutting it, so a short page need not be the last. After this
+/// many that were, and none that was not, the request for an empty page is saved.
+const SHORT_ENDS: u32 = 20;
 
 /// Shared by readers whose URLs differ only in a parent's id or a filter's value. Each of their
 /// answers may also be one record rather than a list.
@@ -18,37 +24,62 @@ struct Shared {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Known {
+struct Known {
     /// Where records are, and the way of paging if one has worked.
-    pub(crate) plan: Option<Plan>,
-    /// The most records on a first page that proved to be the only one.
-    whole_page: Option<usize>,
-    /// The length of a first page that may not have been, although nothing led on from it.
+    plan: Option<Plan>,
+    /// That way has brought further records, and not only an empty page.
+    is_proven: bool,
+    /// The most records on a first page that showed no sign of more, and that nothing led on from.
+    lone_page: Option<usize>,
+    /// The length of one that did show signs.
     doubted: Option<(usize, Doubt)>,
+    /// How often nothing followed a page that was not full, and whether anything ever did.
+    short_ends: u32,
+    has_gaps: bool,
 }
 
 impl Siblings {
-    pub(crate) fn known(&self) -> Known {
-        self.0.known.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.0.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn learn(&self, page: &Page, doubt: Option<&Doubt>) {
-        let mut known = self.0.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let (Some(plan), count) = (page.next.plan.clone(), page.keys.len()) else { return };
-        match doubt {
-            _ if plan.style != Style::Single => {}
-            Some(doubt) => known.doubted = Some((count, doubt.clone())),
-            None => known.whole_page = known.whole_page.max(Some(count)),
+    /// Takes note of a page, and ends its list there if short pages have always been the last.
+    pub(crate) fn on_page(&self, page: &mut Page) {
+        let mut known = self.known();
+        if page.from.outlook == Outlook::Short {
+            known.has_gaps |= !page.records.is_empty();
+            known.short_ends += 1;
         }
-        if count > 0 && known.paged_plan().is_none() {
-            known.plan = Some(plan);
+        let is_counted = page.next.plan().is_some_and(|plan| !plan.style.is_led());
+        let is_trusted = known.short_ends >= SHORT_ENDS && !known.has_gaps;
+        if is_counted && is_trusted && page.next.outlook == Outlook::Short {
+            page.next.end.get_or_insert(End::Exhausted);
         }
     }
 }
 
 impl Known {
-    pub(crate) fn paged_plan(&self) -> Option<&Plan> {
+    fn paged_plan(&self) -> Option<&Plan> {
         self.plan.as_ref().filter(|plan| plan.style != Style::Single)
+    }
+
+    /// `exhausted` is a way of paging that was seen to work, and brought nothing.
+    fn learn(&mut self, page: &Page, exhausted: Option<Plan>, doubt: Option<&Doubt>) {
+        let (Some(plan), count) = (page.next.plan.clone(), page.keys.len()) else { return };
+        match (exhausted, doubt) {
+            _ if plan.style != Style::Single => (self.plan, self.is_proven) = (Some(plan), true),
+            (Some(plan), None) if count > 0 => self.plan = Some(plan),
+            (_, Some(doubt)) => self.doubted = Some((count, doubt.clone())),
+            (_, None) => {
+                if page.next.end == Some(End::Unpaged) {
+                    self.lone_page = self.lone_page.max(Some(count));
+                }
+                let is_longer = self.plan.as_ref().map_or(0, |it| it.full_page) < count as u64;
+                if is_longer && self.paged_plan().is_none() {
+                    self.plan = Some(plan);
+                }
+            }
+        }
     }
 }
 
@@ -58,7 +89,7 @@ impl<F: Fetch> Reader<F> {
         &mut self,
         siblings: &Siblings,
     ) -> Result<Page, PageError<F::Error>> {
-        let known = siblings.known();
+        let known = siblings.known().clone();
         let size = known.paged_plan().map_or(self.paging.size, |plan| plan.size);
         let answer = self.fetch.fetch(self.requests.first(size)).await?;
         if let Some(page) = self.as_one_record(&answer, known.plan.as_ref())? {
@@ -66,44 +97,57 @@ impl<F: Fetch> Reader<F> {
         }
         let records = known.plan.and_then(|plan| plan.records);
         let first = self.survey(answer, Plan { size, records, ..Plan::default() })?;
-        if let Some(page) = self.like_siblings(&first, &siblings.known())? {
+        if let Some(page) = self.like_siblings(&first, siblings)? {
             return Ok(page);
         }
-        let _turn = siblings.0.guessing.lock().await;
-        if let Some(page) = self.like_siblings(&first, &siblings.known())? {
+        // A page that says how it ends needs no guess, and so no turn.
+        let is_plain = self.evidence_in(&first)?.stated_end.is_some();
+        let _turn = if is_plain { None } else { Some(siblings.0.guessing.lock().await) };
+        if let Some(page) = self.like_siblings(&first, siblings)? {
             return Ok(page);
         }
-        let page = self.guess_paging(first).await?;
-        siblings.learn(&page, self.doubt.as_ref());
+        let (page, exhausted) = self.guess_paging(first).await?;
+        siblings.known().learn(&page, exhausted, self.doubt.as_ref());
         Ok(page)
+    }
+
+    fn evidence_in(&self, first: &First) -> Result<Evidence, PageError<F::Error>> {
+        Ok(self.weigh(&self.open(&first.answer, &Position::start_of(first.plan.clone()))?))
     }
 
     /// The first page, if what other lists have shown says what follows it.
     fn like_siblings(
         &mut self,
         first: &First,
-        known: &Known,
+        siblings: &Siblings,
     ) -> Result<Option<Page>, PageError<F::Error>> {
-        let opened = self.open(&first.answer, &Position::start_of(first.plan.clone()))?;
-        let evidence = self.weigh(&opened);
-        if let Some(plan) = known.paged_plan() {
-            let (size, skipped, id) = (first.plan.size, first.plan.skipped, plan.id.clone());
-            let mut page = self.read_first(first, Plan { size, skipped, id, ..plan.clone() })?;
-            // A full page there was followed by more, so a shorter one by number is the last.
-            let is_short = first.count < plan.full_page as usize && size == plan.size;
-            if is_short && !plan.style.is_led() && !evidence.has_leads() {
-                page.next.end.get_or_insert(End::Exhausted);
-            }
-            return Ok(Some(page));
+        let (evidence, known) = (self.evidence_in(first)?, siblings.known().clone());
+        let is_alike = |plan: &&Plan| known.is_proven || first.count as u64 <= plan.full_page;
+        if let Some(plan) = known.paged_plan().filter(is_alike) {
+            let (size, skipped) = (first.plan.size, first.plan.skipped);
+            let full_page = if size == plan.size { plan.full_page } else { first.plan.full_page };
+            let mut page =
+                self.read_first(first, Plan { size, skipped, full_page, ..plan.clone() })?;
+            page.next.end = page.next.end.or(evidence.stated_end);
+            // A way on that this page shows, and that the known way misses, must be looked into.
+            let is_explained = !evidence.has_leads() || page.next.end.is_none();
+            return Ok(is_explained.then_some(page));
         }
-        let end = match &known.doubted {
-            _ if evidence.has_leads() => return Ok(None),
-            // No page size cuts a list off below the length of one that came whole.
-            _ if known.whole_page.is_some_and(|most| first.count < most) => Some(End::Unpaged),
-            _ if known.whole_page == Some(first.count) && evidence.has_no_cursor() => {
-                Some(End::Unpaged)
+        let end = match (known.lone_page, &known.doubted) {
+            _ if evidence.has_leads()
+                || !evidence.has_no_cursor()
+                || evidence.stated_end.is_some() =>
+            {
+                return Ok(None);
             }
-            Some((count, doubt)) if *count == first.count && evidence.has_only_hints() => {
+            // No page size cuts a list off below the length of one that came whole.
+            (Some(most), _) if first.count <= most => Some(End::Unpaged),
+            _ if evidence.likely_end.is_some()
+                && known.plan.as_ref().is_some_and(|it| first.count as u64 <= it.full_page) =>
+            {
+                evidence.likely_end
+            }
+            (_, Some((count, doubt))) if *count == first.count && evidence.has_only_hints() => {
                 self.doubt = Some(doubt.clone());
                 None
             }

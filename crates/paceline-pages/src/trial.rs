@@ -21,7 +21,7 @@ pub(crate) enum Trial {
     /// New records, or an empty page that leads further. It holds both pages.
     Works(Box<(Page, Page)>),
     /// The parameter was seen to work, and the list has no more.
-    Exhausted,
+    Exhausted(Box<Plan>),
     /// An empty page for a cursor. That is the end only if the parameter was understood.
     Empty,
     /// The first page again, from a server that ignored the parameter.
@@ -61,7 +61,7 @@ impl<F: Fetch> Reader<F> {
         }
         let is_likely = *grounds != Grounds::Usual;
         match self.try_plan(first, Plan { overlaps: true, ..plan.clone() }, Grounds::Usual).await? {
-            trial @ (Trial::Works(_) | Trial::Exhausted) => Ok(trial),
+            trial @ (Trial::Works(_) | Trial::Exhausted(_)) => Ok(trial),
             _ if style.is_led() => self.try_plan(first, plan, *grounds).await,
             // Some servers want an offset that is a multiple of the page size.
             Trial::Same | Trial::Rejected(..) if is_likely || style.param() == Some("offset") => {
@@ -148,7 +148,7 @@ impl<F: Fetch> Reader<F> {
             }
             true
         } else if must_join && second.records.is_empty() && second.keys.len() < first.count.min(3) {
-            return Ok(Trial::Exhausted);
+            return Ok(Trial::Exhausted(Box::new(plan)));
         } else {
             // Where the server leads the way, records may share ids with the first page's.
             let is_led_on =
@@ -197,7 +197,7 @@ impl<F: Fetch> Reader<F> {
         };
         let answer = self.guess(|| self.requests.at(&from)).await?;
         Ok(if answer.is_ok_and(|answer| self.is_first_again(first, &answer)) {
-            Trial::Exhausted
+            Trial::Exhausted(Box::new(from.plan.unwrap_or_default()))
         } else {
             Trial::Unrelated
         })

@@ -48,6 +48,8 @@ pub struct Plan {
     pub records: Option<String>,
     /// The path of a record's id, if it has one. Several are separated by commas.
     pub id: Option<String>,
+    /// That is only something that was unique on the first page, such as another record's id.
+    pub is_id_guessed: bool,
     /// How it is paged.
     pub style: Style,
     /// The page size that is asked for.

@@ -54,7 +54,10 @@ impl Site {
     pub(crate) fn serve(&mut self, call: &Call) -> Reply {
         match (&call.method, call.segments().as_slice()) {
             (&Method::GET, ["events"]) => self.events.page(call),
-            (&Method::GET, ["users"]) => self.users.page(call),
+            (&Method::GET, ["users"]) => match call.query("email") {
+                Some(email) => self.users.with_email(&email).page(call),
+                None => self.users.page(call),
+            },
             (&Method::GET, ["events", id]) if self.events.by_id.contains_key(*id) => {
                 Reply::new(200, self.events.records[self.events.by_id[*id]].clone())
             }
@@ -109,6 +112,15 @@ impl List {
         let id = record["id"].as_str().unwrap_or_default();
         self.by_id.insert(id.into(), self.records.len());
         self.records.push(record);
+    }
+
+    /// The manual has no such filter. It is here so that lookups can be tried.
+    fn with_email(&self, email: &str) -> Self {
+        let mut found = Self::default();
+        let has_it =
+            |it: &&Value| it["email"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(email));
+        self.records.iter().filter(has_it).for_each(|record| found.push(record.clone()));
+        found
     }
 
     fn page(&self, call: &Call) -> Reply {

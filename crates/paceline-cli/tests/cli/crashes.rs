@@ -85,6 +85,34 @@ async fn an_export_ends_with_the_same_bytes_as_a_clean_run() {
     assert!(scratch.read("killed") == scratch.read("clean"));
 }
 
+/// The sandbox ignores keys, and turns down a second user with one address.
+#[tokio::test]
+async fn two_hundred_kills_of_an_import_with_a_lookup_leave_no_row_missing_repeated_or_unknown() {
+    let api = sandbox(Api::NovaVms, |config| {
+        (config.records, config.latency, config.policy.limit) =
+            (0, Duration::from_millis(15), 1_000_000);
+    })
+    .await;
+    let (scratch, mut rng) = (Scratch::new(), Xoshiro256PlusPlus::seed_from_u64(7));
+    let rows: String = (0..2500).map(|n| format!("{n}@x.io,N,viewer\n")).collect();
+    scratch.write("in.csv", format!("email,display_name,role\n{rows}"));
+    let command = format!(
+        "import in.csv {}/users --bearer-env TOKEN --lookup /users?email={{email}} --lookup-wait 1s",
+        api.url()
+    );
+    for kill in 0..200 {
+        let (before, mut child) =
+            (api.tally().records, scratch.start(&format!("{command} --concurrency 3")));
+        until(|| api.tally().records > before).await;
+        tokio::time::sleep(Duration::from_micros(rng.random_range(0..30_000))).await;
+        assert!(child.try_wait().unwrap().is_none(), "the job ended before kill {kill}");
+        child.kill().await.unwrap();
+    }
+    let ran = scratch.run(&command).await.says("unknown rows at the API");
+    ran.exits(0).says("2500 done, 0 rejected, 0 failed, 0 unknown");
+    assert_eq!(api.tally().records, 2500);
+}
+
 /// A limit on file size fails writes as a full disk does, and needs no privilege.
 #[tokio::test]
 async fn a_full_disk_gives_a_clear_error_and_a_job_that_resumes() {

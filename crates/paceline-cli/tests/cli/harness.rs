@@ -43,6 +43,18 @@ impl Scratch {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    pub(crate) fn lines(&self, name: &str) -> Vec<Value> {
+        self.read(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Each row of a query on `out.sqlite`, as a JSON array of its columns.
+    pub(crate) fn query(&self, columns: &str, from: &str) -> Vec<Value> {
+        let db = rusqlite::Connection::open(self.path("out.sqlite")).unwrap();
+        let mut query = db.prepare(&format!("SELECT json_array({columns}) FROM {from}")).unwrap();
+        let rows = query.query_map([], |row| row.get::<_, String>(0)).unwrap();
+        rows.map(|row| serde_json::from_str(&row.unwrap()).unwrap()).collect()
+    }
+
     /// The contents of every file in the state directory.
     pub(crate) fn state(&self) -> String {
         fn contents(path: PathBuf) -> Vec<u8> {

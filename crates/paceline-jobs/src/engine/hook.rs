@@ -39,7 +39,11 @@ impl Hook {
         let is_open = batch.earlier.is_some() || self.has_left.load(Ordering::Relaxed);
         let sent =
             || Event::Sent { key: batch.key.clone(), at: epoch_seconds(), items: batch.ids() };
-        if !engine.journal.record((!method.is_safe() && !is_open).then(sent)).await {
+        if !engine
+            .journal
+            .record((!method.is_safe() && !is_open && !batch.is_repeatable).then(sent))
+            .await
+        {
             return Err("the journal cannot be written".into());
         }
         self.has_left.store(true, Ordering::Relaxed);

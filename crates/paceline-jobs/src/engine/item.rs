@@ -5,6 +5,7 @@ use http::{HeaderMap, Method};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::conflict::Update;
 use crate::digest::Digest;
 
 /// A row or a line as the journal knows it, whatever its place in the file.
@@ -69,6 +70,7 @@ pub(crate) struct Request {
     pub(crate) cost: Option<f64>,
     /// JSON members that go into its answer as they are, each followed by a comma.
     pub(crate) label: String,
+    pub(crate) on_conflict: Option<Box<Update>>,
 }
 
 /// One request and the items in it.
@@ -82,6 +84,8 @@ pub(crate) struct Batch {
     pub(crate) earlier: Option<EarlierAttempt>,
     /// How often the API has handed these items back.
     pub(crate) round: u32,
+    /// After a crash its items can simply start again, so it is never open in the journal.
+    pub(crate) is_repeatable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +135,14 @@ impl From<ItemStatus> for Outcome {
 
 impl Batch {
     pub(crate) fn new(request: Request, items: Vec<Item>) -> Self {
-        Self { request, items, key: uuid::Uuid::new_v4().to_string(), earlier: None, round: 0 }
+        Self {
+            request,
+            items,
+            key: uuid::Uuid::new_v4().to_string(),
+            earlier: None,
+            round: 0,
+            is_repeatable: false,
+        }
     }
 
     pub(crate) fn ids(&self) -> Vec<ItemId> {
@@ -145,6 +156,7 @@ pub(crate) struct Envelope {
     pub(crate) is_array: bool,
     /// The dotted path under which the row or the array goes.
     pub(crate) path: Option<String>,
+    pub(crate) is_form: bool,
 }
 
 impl Envelope {
@@ -154,7 +166,10 @@ impl Envelope {
         for name in self.path.iter().flat_map(|path| path.rsplit('.')) {
             body = format!("{{{}:{body}}}", serde_json::Value::from(name));
         }
-        body.into()
+        match self.is_form.then(|| serde_json::from_str(&body).ok()).flatten() {
+            Some(json) => super::form::encode(json).into(),
+            None => body.into(),
+        }
     }
 }
 

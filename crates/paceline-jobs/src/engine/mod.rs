@@ -7,6 +7,8 @@
 
 pub(crate) mod answer;
 mod confirm;
+pub(crate) mod conflict;
+mod form;
 mod hook;
 pub(crate) mod item;
 pub(crate) mod journal;
@@ -27,7 +29,7 @@ use crate::Control;
 pub(crate) use confirm::Confirmer;
 pub use confirm::Expectation;
 use item::{Envelope, Item, Outcome};
-pub(crate) use runner::{Feed, joined};
+pub(crate) use runner::{Ending, Feed, joined};
 pub use stop::Halt;
 pub(crate) use stop::StopPolicy;
 

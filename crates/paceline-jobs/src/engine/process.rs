@@ -33,6 +33,8 @@ enum Resolution {
     Open(Outcome),
     /// It stored nothing, and its halves may fare better.
     Split,
+    /// It stored nothing, and this request takes its place.
+    Replace(Box<Batch>),
 }
 
 impl Engine {
@@ -148,6 +150,13 @@ impl Engine {
     }
 
     fn on_error(&self, batch: &Batch, error: &Error) -> Resolution {
+        match batch.update_after(error) {
+            Some(Ok(update)) => return Resolution::Replace(Box::new(update)),
+            Some(Err(why)) => {
+                return Resolution::All(ItemStatus::Rejected.because(format!("{error}; {why}")));
+            }
+            None => {}
+        }
         let (kind, why, is_resumed) = (error.kind(), error.to_string(), batch.earlier.is_some());
         let is_about_content = !error.is_transient()
             && matches!(kind, ErrorKind::Validation | ErrorKind::Conflict | ErrorKind::TooLarge);
@@ -205,6 +214,10 @@ impl Engine {
                 return [count / 2..count, 0..count / 2]
                     .map(|half| self.part(batch, half, 0))
                     .into();
+            }
+            Resolution::Replace(next) => {
+                self.record(batch, vec![ItemStatus::Pending.into(); count], None);
+                return vec![*next];
             }
             Resolution::Each(rows) => {
                 let outcome = |(index, row)| match row {

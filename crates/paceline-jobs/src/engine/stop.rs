@@ -179,6 +179,10 @@ impl StopPolicy {
         if self.is_to_blame { std::mem::take(&mut self.suspects) } else { Vec::new() }
     }
 
+    pub(crate) fn has_halted(&self) -> bool {
+        self.halt.is_some()
+    }
+
     /// Whether the job stopped on a 401.
     pub(crate) fn needs_credential(&self) -> bool {
         self.was_unauthorized && matches!(self.halt, Some(Halt::Failed(_)))

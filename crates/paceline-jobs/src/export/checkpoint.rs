@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use paceline::{Page, Position};
+use paceline::{Page, Paging, Plan, Position, Secrets};
 use serde::{Deserialize, Serialize};
 
-use super::order::Trend;
+use super::changes::{Changes, Stamps, Watermark};
+use super::order::{Order, Trend};
+use super::record::follows_a_sequence;
 use crate::database::{Database, Facts};
 use crate::digest::digest;
 use crate::engine::journal::sidecar::{Sidecar, next_revision};
@@ -33,6 +35,29 @@ pub(super) struct Checkpoint {
     pub(super) source: String,
     pub(super) length: u64,
     pub(super) tail: String,
+    /// The export's own list. With parents, it counts the records and the runs of all their lists.
+    #[serde(flatten)]
+    pub(super) list: List,
+    /// How many passes over the parents have ended.
+    pub(super) pass: i64,
+    /// The number of the latest scan of any list.
+    pub(super) scans: i64,
+    /// What records are told apart by, where that must stay as the first of them suggested.
+    pub(super) identity: Option<Plan>,
+    /// Some record has had the field that shows changes.
+    pub(super) has_met_stamps: bool,
+    /// What the keys in the table of seen records were made from.
+    pub(super) basis: Option<String>,
+    /// A digest of what the user said about paging. A saved plan holds only while that is the same.
+    pub(super) paging: Option<String>,
+    /// The names of the cells, where each record is an array.
+    pub(super) columns: Vec<String>,
+}
+
+/// How far one list has been read.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct List {
     pub(super) records: u64,
     /// Runs that have finished.
     pub(super) runs: i64,
@@ -44,14 +69,13 @@ pub(super) struct Checkpoint {
     pub(super) last_page: Option<Position>,
     pub(super) settled: Option<(Option<u64>, u64)>,
     pub(super) trend: Trend,
-    /// What the keys in the table of seen records were made from.
-    pub(super) basis: Option<String>,
-    /// A digest of what the user said about paging. A saved plan holds only while that is the same.
-    pub(super) paging: Option<String>,
     /// Different records have been seen to share an id.
     pub(super) has_shared_ids: bool,
-    /// The names of the cells, where each record is an array.
-    pub(super) columns: Vec<String>,
+    /// Its records are changes, so one with a known id is news.
+    pub(super) is_feed: bool,
+    pub(super) watermark: Option<Watermark>,
+    /// The pass in which a parent's list last ended, and a digest of the parent's record then.
+    pub(super) finished: Option<(i64, String)>,
 }
 
 /// One pass over the list, or over its new part.
@@ -77,19 +101,33 @@ pub(super) struct Scan {
     pub(super) has_missed: bool,
     /// A page was found by its number, so a deletion may have hidden a record.
     pub(super) can_skip: bool,
+    pub(super) stamps: Stamps,
 }
 
 impl Checkpoint {
-    /// Forgets the plan if the user now says something else about paging.
-    pub(super) fn use_paging(&mut self, paging: &paceline::Paging) {
+    pub(super) fn start(source: String) -> Self {
+        let scan = Scan { stamps: Stamps::begin(None), ..Scan::default() };
+        let list = List { position: Some(Position::default()), scan, ..List::default() };
+        Self { source, list, ..Self::default() }
+    }
+
+    /// Forgets the plan if the user now says something else about paging. Returns whether it did.
+    pub(super) fn use_paging(&mut self, paging: &Paging, changes: Option<&Changes>) -> bool {
         let said =
             (&paging.records, &paging.id, &paging.style, &paging.next, &paging.total, &paging.more);
-        let said = digest([serde_json::to_string(&said).unwrap_or_default()]).to_string();
-        if self.paging.replace(said.clone()).is_some_and(|earlier| earlier != said) {
-            self.position = self.position.take().map(|_| Position::default());
-            self.last_page = None;
-            self.scan = Scan { number: self.scan.number + 1, ..Scan::default() };
+        let asked = changes.map(|it| format!("{:?} {:?}", it.field, it.since_param));
+        let said =
+            digest([serde_json::to_string(&said).unwrap_or_default()].into_iter().chain(asked));
+        let said = said.to_string();
+        let is_other = self.paging.replace(said.clone()).is_some_and(|earlier| earlier != said);
+        if is_other {
+            let list = &mut self.list;
+            (list.position, list.last_page) =
+                (list.position.take().map(|_| Position::default()), None);
+            list.begin_again();
+            self.identity = None;
         }
+        is_other
     }
 
     /// Commits whatever the database has gathered, along with this.
@@ -97,9 +135,7 @@ impl Checkpoint {
         self.revision = next_revision(self.revision);
         let json = serde_json::to_string(self).map_err(damaged)?;
         database.connection.set_fact("checkpoint", &json)?;
-        if !database.connection.is_autocommit() {
-            database.connection.execute_batch("COMMIT")?;
-        }
+        crate::database::commit(&database.connection)?;
         let name = database.lock.path.file_stem().unwrap_or_default().to_string_lossy();
         let mut draft = Sidecar::draft(sidecar, &name)?;
         writeln!(draft, "{} {json}", digest([&json])).map_err(in_file(sidecar))?;
@@ -119,8 +155,60 @@ impl Checkpoint {
     /// Whether the file is the one that this describes. Only a run under way may have left more.
     pub(super) fn matches(&self, path: &Path) -> bool {
         let length = path.metadata().map(|facts| facts.len()).ok();
-        let fits = length.is_some_and(|length| length == self.length || self.position.is_some());
+        let fits =
+            length.is_some_and(|length| length == self.length || self.list.position.is_some());
         fits && (self.length == 0 || tail_of(path, self.length).as_ref() == Some(&self.tail))
+    }
+}
+
+impl List {
+    /// The last place that was reached.
+    pub(super) fn place(&self) -> Option<&Position> {
+        self.position.as_ref().or(self.last_page.as_ref())
+    }
+
+    /// The list's start, with what is known of its paging.
+    pub(super) fn start(&self) -> Position {
+        self.place().map(Position::rewound).unwrap_or_default()
+    }
+
+    pub(super) fn order(&self) -> Order {
+        match self.place().and_then(Position::plan).is_some_and(follows_a_sequence) {
+            true => Order::OldestFirst,
+            false => self.trend.order(),
+        }
+    }
+
+    /// The records that the scan has found, and how many the server's total says that it should.
+    pub(super) fn shortfall(&self) -> Option<(u64, u64)> {
+        match (self.scan.is_partial, self.settled) {
+            (true, Some((Some(total), records))) => {
+                Some((self.records - records, self.scan.last_total?.saturating_sub(total)))
+            }
+            (true, _) => None,
+            (false, _) => Some((self.scan.met, self.scan.least_total?)),
+        }
+    }
+
+    fn begin_again(&mut self) {
+        let (number, stamps) = (self.scan.number + 1, Stamps::begin(None));
+        self.scan = Scan { number, stamps, ..Scan::default() };
+    }
+
+    /// A link that holds a secret is not saved. The list is then read again from its start.
+    pub(super) fn without(&self, secrets: &Secrets) -> Self {
+        let mut saved = self.clone();
+        let holds_secret = |place: &Position| {
+            let json = serde_json::to_string(place).unwrap_or_default();
+            secrets.mask_data(&json) != json
+        };
+        if saved.position.as_ref().is_some_and(holds_secret) {
+            saved.position = saved.position.as_ref().map(Position::rewound);
+            saved.begin_again();
+        }
+        let places = saved.last_page.iter_mut().chain(&mut saved.scan.last_pages);
+        places.filter(|place| holds_secret(place)).for_each(|place| *place = place.rewound());
+        saved
     }
 }
 

@@ -1,201 +1,132 @@
-//! An export's output and its checkpoint, which always agree.
-//!
-//! Records are appended to a JSON Lines file, which is synced before the checkpoint that counts
-//! them is committed. Whatever lies past the checkpoint's length is cut off at the next start.
+//! An export's output, its index and its checkpoint, which always agree.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
-use paceline::{Page, Plan, Position, RawJson, Secrets};
-use serde_json::value::RawValue;
+use paceline::{Page, Plan, Secrets};
+use rusqlite::Connection;
 
-use super::checkpoint::{Checkpoint, OVERLAP, Scan, tail_of};
-use super::seen::{Meeting, Seen};
-use crate::database::{Database, Facts};
-use crate::digest::authorship;
-use crate::engine::journal::sidecar;
-use crate::error::{Result, damaged, in_file};
-
-/// What a page brought.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Intake {
-    pub(super) new: usize,
-    /// Whether its first record was there before this run.
-    pub(super) starts_known: bool,
-    /// Whether it ends an overlap's worth of such records.
-    pub(super) ends_overlap: bool,
-}
+use super::Changes;
+use super::checkpoint::{Checkpoint, List};
+use super::record::Parent;
+use super::sink::Sink;
+use crate::digest::Digest;
+use crate::error::{Result, damaged};
 
 pub(super) struct Store {
-    pub(super) database: Database,
+    pub(super) sink: Box<dyn Sink>,
     pub(super) checkpoint: Checkpoint,
-    pub(super) output: PathBuf,
-    pub(super) is_csv: bool,
-    pub(super) lines_path: PathBuf,
-    pub(super) lines: File,
     pub(super) secrets: Secrets,
+    pub(super) changes: Option<Changes>,
     /// Records of this run in which a credential was masked.
     pub(super) masked: u64,
-}
-
-pub(super) fn sidecar_of(output: &Path) -> PathBuf {
-    output.with_added_extension(sidecar::EXTENSION)
-}
-
-pub(super) fn partial_of(output: &Path) -> PathBuf {
-    output.with_added_extension("partial")
+    /// Rows that this run has changed.
+    pub(super) updated: u64,
+    /// The parents' lists that are being read, and those that have moved since they were saved.
+    children: HashMap<Digest, List>,
+    unsaved: HashSet<Digest>,
+    /// A page was left half stored, so nothing more may be committed.
+    pub(super) is_torn: bool,
 }
 
 impl Store {
-    /// Appends the records that are not in the output yet. [`commit`](Self::commit) makes it last.
-    pub(super) fn add(&mut self, page: &Page) -> Result<Intake> {
-        let plan = self.index_for(page)?;
-        let (checkpoint, mut intake, mut text) =
-            (&mut self.checkpoint, Intake::default(), String::new());
-        let (run, scan) = (checkpoint.runs, &mut checkpoint.scan);
-        let seen = Seen { connection: &self.database.connection, plan, run, scan: scan.number };
-        let records: Vec<&RawValue> = page.records.iter().map(AsRef::as_ref).collect();
-        let is_volatile = scan.number > 0 && seen.is_volatile(&records)?;
-        for (index, record) in records.into_iter().enumerate() {
-            let line = record.compact();
-            let masked = self.secrets.mask_data(&line);
-            let record = if masked == line {
-                record
-            } else {
-                serde_json::from_str(&masked).map_err(damaged)?
-            };
-            let (meeting, is_known) =
-                seen.meet(record, checkpoint.has_shared_ids && !is_volatile)?;
-            intake.starts_known |= index == 0 && is_known;
-            scan.known_in_a_row = if is_known { scan.known_in_a_row + 1 } else { 0 };
-            if meeting == Meeting::Twice {
-                continue;
-            }
-            scan.met += 1;
-            scan.trend.watch(record);
-            scan.changed += u64::from(meeting == Meeting::Changed && !is_volatile);
-            scan.has_missed |= meeting == Meeting::WrittenAfterAll && !checkpoint.has_shared_ids;
-            checkpoint.has_shared_ids |=
-                matches!(meeting, Meeting::NewWithSharedId | Meeting::WrittenAfterAll);
-            if meeting.is_new() {
-                text.extend([&masked, "\n"]);
-                intake.new += 1;
-                self.masked += u64::from(masked != line);
-            }
+    pub(super) fn new(
+        (sink, checkpoint): (Box<dyn Sink>, Checkpoint),
+        secrets: Secrets,
+        changes: Option<Changes>,
+    ) -> Self {
+        let (children, unsaved) = Default::default();
+        Self {
+            sink,
+            checkpoint,
+            secrets,
+            changes,
+            masked: 0,
+            updated: 0,
+            children,
+            unsaved,
+            is_torn: false,
         }
-        intake.ends_overlap = intake.new == 0 && scan.known_in_a_row >= OVERLAP;
-        self.lines.write_all(text.as_bytes()).map_err(in_file(&self.lines_path))?;
-        checkpoint.length += text.len() as u64;
-        checkpoint.records += intake.new as u64;
-        checkpoint.columns.clone_from(&plan.columns);
-        checkpoint.scan.take_note(page);
-        checkpoint.position = Some(page.next.clone());
-        Ok(intake)
     }
 
-    /// Whether a page is mostly records from the output, unchanged. `None` if it is mostly others.
-    pub(super) fn recognizes(&mut self, page: &Page) -> Result<Option<bool>> {
-        let plan = self.index_for(page)?;
-        let seen = Seen { connection: &self.database.connection, plan, run: 0, scan: -2 };
-        let records: Vec<&RawValue> = page.records.iter().map(AsRef::as_ref).collect();
-        let (known, changed) = seen.compare(&records)?;
-        let is_telling =
-            known > 0 && 2 * known as u64 >= self.checkpoint.records.min(records.len() as u64);
-        // A few may have been edited since.
-        Ok(is_telling.then_some(10 * changed <= known))
+    /// The database, within a transaction.
+    pub(super) fn begin(&self) -> Result<&Connection> {
+        let connection = self.sink.index().0;
+        if connection.is_autocommit() {
+            connection.execute_batch("BEGIN IMMEDIATE")?;
+        }
+        Ok(connection)
     }
 
-    /// Begins a transaction, and makes sure that the table of seen records suits the page's plan.
-    fn index_for<'a>(&mut self, page: &'a Page) -> Result<&'a Plan> {
-        if self.database.connection.is_autocommit() {
-            self.database.connection.execute_batch("BEGIN")?;
-        }
-        let plan = page.next.plan().ok_or_else(|| damaged("a page has no plan"))?;
-        if !page.records.is_empty() && self.checkpoint.basis != Some(plan.basis()) {
-            self.reindex(plan)?;
-        }
-        Ok(plan)
+    /// The state of a parent's list, which must be open, or with no parent of the export's own.
+    pub(super) fn list(&mut self, parent: Option<&Parent>) -> &mut List {
+        let Some(parent) = parent else { return &mut self.checkpoint.list };
+        self.unsaved.insert(parent.key);
+        self.children.entry(parent.key).or_default()
     }
 
-    /// Makes the table of seen records again from the output, since they are now told apart by
-    /// something else.
-    fn reindex(&mut self, plan: &Plan) -> Result<()> {
-        let (checkpoint, connection) = (&mut self.checkpoint, &self.database.connection);
-        connection.execute_batch("DELETE FROM seen")?;
-        // Only the very first scan can have written them in this pass over the list.
-        let scan = if checkpoint.scan.number == 0 { 0 } else { -1 };
-        let seen = Seen { connection, plan, run: (checkpoint.runs - 1).max(0), scan };
-        let file = File::open(&self.lines_path).map_err(in_file(&self.lines_path))?;
-        checkpoint.has_shared_ids = false;
-        for line in BufReader::new(file.take(checkpoint.length)).lines() {
-            let line = line.map_err(in_file(&self.lines_path))?;
-            // Format 1 could leave a line that masking had broken.
-            if let Ok(record) = serde_json::from_str(&line) {
-                checkpoint.has_shared_ids |= seen.meet(record, true)?.0 == Meeting::NewWithSharedId;
-            }
-        }
-        checkpoint.basis = Some(plan.basis());
+    pub(super) fn saved_list(&self, parent: &Parent) -> Result<Option<List>> {
+        let (connection, index) = self.sink.index();
+        index.list(connection, parent.key)
+    }
+
+    pub(super) fn open_list(&mut self, parent: &Parent, list: List) {
+        self.children.insert(parent.key, list);
+    }
+
+    pub(super) fn close_list(&mut self, parent: &Parent) -> Result<()> {
+        self.save_list(parent.key)?;
+        self.unsaved.remove(&parent.key);
+        self.children.remove(&parent.key);
         Ok(())
     }
 
-    pub(super) fn commit(&mut self) -> Result<()> {
-        self.lines.sync_data().map_err(in_file(&self.lines_path))?;
-        self.checkpoint.tail =
-            tail_of(&self.lines_path, self.checkpoint.length).unwrap_or_default();
-        // A link that holds a secret is not saved. The list is then read again from its start.
-        let mut saved = self.checkpoint.clone();
-        let holds_secret = |place: &Position| {
-            let json = serde_json::to_string(place).unwrap_or_default();
-            self.secrets.mask_data(&json) != json
-        };
-        if saved.position.as_ref().is_some_and(holds_secret) {
-            saved.position = saved.position.as_ref().map(Position::rewound);
-            saved.scan = Scan { number: saved.scan.number + 1, ..Scan::default() };
+    fn save_list(&self, key: Digest) -> Result<()> {
+        let list = self.children[&key].without(&self.secrets);
+        self.sink.index().1.save_list(self.begin()?, key, &list)
+    }
+
+    /// A number that no scan of this list has had, even if its state has been lost since.
+    pub(super) fn next_scan(&mut self, parent: Option<&Parent>) -> i64 {
+        // One is left out, for a scan that is begun again when it is saved.
+        self.checkpoint.scans = self.list(parent).scan.number.max(self.checkpoint.scans) + 2;
+        self.checkpoint.scans
+    }
+
+    /// Forgets how lists are paged if the user now says something else about that.
+    pub(super) fn use_paging(&mut self, paging: &paceline::Paging) -> Result<()> {
+        if self.checkpoint.use_paging(paging, self.changes.as_ref()) {
+            self.sink.index().1.clear_lists(self.begin()?)?;
         }
-        let places = saved.last_page.iter_mut().chain(&mut saved.scan.last_pages);
-        places.filter(|place| holds_secret(place)).for_each(|place| *place = place.rewound());
-        saved.save(&self.database, &sidecar_of(&self.output))?;
+        Ok(())
+    }
+
+    pub(super) fn has_uncommitted(&self) -> bool {
+        !self.sink.index().0.is_autocommit()
+    }
+
+    pub(super) fn commit(&mut self) -> Result<()> {
+        if self.is_torn {
+            return Err(damaged("a page could not be stored whole"));
+        }
+        self.begin()?;
+        std::mem::take(&mut self.unsaved).into_iter().try_for_each(|key| self.save_list(key))?;
+        let list = self.checkpoint.list.without(&self.secrets);
+        let mut saved = Checkpoint { list, ..self.checkpoint.clone() };
+        self.sink.commit(&mut saved)?;
         self.checkpoint.revision = saved.revision;
         Ok(())
     }
 
-    /// Gives the output its final name and form.
     pub(super) fn publish(&mut self, has_changed: bool) -> Result<()> {
-        if self.is_csv && (has_changed || !self.output.exists()) {
-            self.write_csv(&self.output)?;
-            let _ = std::fs::remove_file(partial_of(&self.output));
-        } else if !self.is_csv && self.lines_path != self.output {
-            if self.output.exists() {
-                return Err(in_file(&self.output)(std::io::ErrorKind::AlreadyExists));
-            }
-            rename(&self.lines_path, &self.output)?;
-            self.lines_path.clone_from(&self.output);
-        }
-        Ok(())
+        self.sink.publish(&self.checkpoint, has_changed)
     }
 
-    /// Leaves what an unfinished export has where the user can see it, and returns that place.
-    pub(super) fn show_partial(&self) -> Result<PathBuf> {
-        let path =
-            if self.checkpoint.runs > 0 { self.output.clone() } else { partial_of(&self.output) };
-        if self.is_csv {
-            self.write_csv(&path)?;
-        }
-        Ok(path)
-    }
-
-    fn write_csv(&self, path: &Path) -> Result<()> {
-        let draft = path.with_added_extension("paceline-draft");
-        let file = File::create(&draft).map_err(in_file(&draft))?;
-        let written = super::table::convert(&self.lines_path, &self.checkpoint.columns, &file)
-            .and_then(|()| file.sync_data());
-        written.inspect_err(|_| drop(std::fs::remove_file(&draft))).map_err(in_file(path))?;
-        self.database.connection.set_fact(&authorship(&draft).unwrap_or_default(), "")?;
-        rename(&draft, path)
+    pub(super) fn show_partial(&self) -> Result<Option<PathBuf>> {
+        self.sink.show_partial(&self.checkpoint)
     }
 }
 
-fn rename(from: &Path, to: &Path) -> Result<()> {
-    std::fs::rename(from, to).and_then(|()| paceline_storage::sync_name(to)).map_err(in_file(to))
+pub(super) fn plan_of(page: &Page) -> Result<&Plan> {
+    page.next.plan().ok_or_else(|| damaged("a page has no plan"))
 }

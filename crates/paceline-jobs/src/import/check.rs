@@ -16,19 +16,34 @@ use crate::engine::journal::{Journal, Place, sidecar};
 use crate::error::Result;
 use crate::files::has_line;
 use crate::identity::{Account, destination};
+use crate::sources;
+use crate::template::Template;
 
+/// What the files of an import from standard input are named after.
+const PIPED: &str = "stdin";
 /// The fact that says what rows are known by.
 pub(super) const BASIS: &str = "basis";
 
 impl Import {
     /// Reads the whole file and the journal. It blocks, and neither sends nor saves anything.
-    pub fn check(self, client: &Client) -> Result<Checked, JobError> {
+    pub fn check(mut self, client: &Client) -> Result<Checked, JobError> {
         let (pacer, url) = (client.pacer(), self.parse_url()?);
+        self.check_settings().map_err(|why| JobError::Input(why.into()))?;
+        let spool = sources::spool_if_piped(&self.file)?;
+        if spool.is_some() {
+            self.file = PIPED.into();
+        }
         let original = original_of(&anchored(&self.file)?);
-        let source = self.job.clone().unwrap_or_else(|| original.to_string_lossy().into());
+        let source = match (&self.job, &spool) {
+            (Some(name), _) => name.clone(),
+            (None, Some(_)) => "-".into(),
+            (None, None) => original.to_string_lossy().into(),
+        };
         let mut journal = Journal::open(self.place(pacer, &url, &source, &original), self.restart)?;
         let mut plan = Plan::new(self, pacer, &url)?;
-        let staged = stage::stage(&plan, &journal.ledger)?;
+        let file = spool.as_ref().map_or(&*plan.import.file, |spool| spool.path());
+        let staged = stage::stage(&plan, file, &journal.ledger)?;
+        drop(spool);
         let import = &plan.import;
 
         let adopted = adopt::adopt(&plan, &staged, (pacer, &source), &mut journal)?;
@@ -44,22 +59,44 @@ impl Import {
         check_basis(&plan, &staged, &mut journal)?;
         import.answers.iter().try_for_each(|path| answer::recover(&journal.ledger, path))?;
         mended::link(&plan, &mut journal)?;
-        plan.decide(pacer, &url, &mut journal)?;
+        plan.decide(pacer, &mut journal)?;
         Ok(Checked { plan, client: client.clone(), journal, account, staged, adopted })
     }
 
     fn parse_url(&self) -> Result<Url> {
-        let invalid = |why: &str| Err(JobError::Input(why.into()));
-        match Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
-            None => invalid("the URL must start with http:// or https://"),
-            Some(url) if url.authority().contains(['{', '}']) => {
-                invalid("a row cannot choose the URL's host")
-            }
-            Some(_) if self.batch.is_some() && self.url.contains('{') => {
-                invalid("with `batch`, the URL cannot depend on a row")
-            }
-            Some(url) => Ok(url),
+        Template::of_url(&self.url).map_err(JobError::Input)?;
+        match self.batch.is_some() && self.url.contains('{') {
+            true => Err(JobError::Input("with `batch`, the URL cannot depend on a row".into())),
+            false => Url::parse(&self.url).map_err(|cause| JobError::Input(cause.to_string())),
         }
+    }
+
+    fn check_settings(&self) -> Result<(), &'static str> {
+        let has_place = |url: &str| url.contains('{');
+        Err(match &self.lookup {
+            Some(_) if self.method != http::Method::POST => {
+                "`lookup` shows whether a record exists, so it can settle only a POST"
+            }
+            Some(lookup) if !has_place(&lookup.url) => {
+                "`lookup` needs a column in braces, such as {email}"
+            }
+            _ if self.on_conflict.is_some() && self.batch.is_some() => {
+                "`on_conflict` is for one row at a time, and not `batch`"
+            }
+            _ if self.on_conflict.as_ref().is_some_and(|(method, _)| method.is_safe()) => {
+                "`on_conflict` needs a method that writes, such as PUT or PATCH"
+            }
+            _ if self.form && self.batch.is_some() && self.wrap.is_none() => {
+                "in a form, a batch needs a name; give one with `wrap`"
+            }
+            _ if self.form
+                && self.wrap.is_none()
+                && self.template.as_ref().is_some_and(|it| !it.trim_start().starts_with('{')) =>
+            {
+                "for a form, `template` must be a JSON object"
+            }
+            _ => return Ok(()),
+        })
     }
 
     fn place(&self, pacer: &Pacer, url: &Url, source: &str, original: &Path) -> Place {

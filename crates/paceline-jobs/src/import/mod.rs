@@ -2,9 +2,11 @@
 
 mod adopt;
 mod check;
+mod lookup;
 mod mended;
 mod plan;
 mod report;
+mod settle;
 mod shape;
 mod stage;
 
@@ -16,21 +18,27 @@ use paceline::Client;
 use paceline::judge::Judge;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 
 use crate::engine::journal::{Journal, Writer};
-use crate::engine::{Confirmer, Engine, Feed, Rules, StopPolicy, joined};
+use crate::engine::{Confirmer, Ending, Engine, Feed, Rules, StopPolicy, joined};
 use crate::error::Result;
 use crate::identity::Account;
 use crate::{Control, Expectation, Halt, InputOptions, JobError};
+pub use lookup::Lookup;
 use plan::Plan;
+use settle::Settler;
 pub use shape::{Shape, Type};
 use stage::Staged;
+
+/// Rows that a lookup finds missing are sent again at most this often in one run.
+const MAX_ROUNDS: usize = 8;
 
 /// An import. The same file, method and URL are the same job.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Import {
-    /// The records.
+    /// The records. `-` is standard input.
     pub file: PathBuf,
     /// Where they go. `{column}` is filled in from each row.
     pub url: String,
@@ -45,6 +53,14 @@ pub struct Import {
     pub input: InputOptions,
     /// How to turn its rows into JSON.
     pub shape: Shape,
+    /// JSON to send for each row instead, with `{column}` in its strings.
+    pub template: Option<String>,
+    /// Sends a form rather than JSON.
+    pub form: bool,
+    /// The method and URL to send a row to if its record exists already.
+    pub on_conflict: Option<(Method, String)>,
+    /// Settles the rows whose outcome is unknown.
+    pub lookup: Option<Lookup>,
     /// The columns that a row is known by. With none, it is known by all of its content.
     pub key: Vec<String>,
     /// Sends up to this many rows in each request, as an array.
@@ -147,6 +163,10 @@ impl Import {
             headers: HeaderMap::new(),
             input: InputOptions::default(),
             shape: Shape::default(),
+            template: None,
+            form: false,
+            on_conflict: None,
+            lookup: None,
             key: Vec::new(),
             batch: None,
             wrap: None,
@@ -210,59 +230,36 @@ impl Checked {
 
     /// Sends what is left.
     pub async fn run(self, control: &Control) -> Result<Summary, JobError> {
-        let Self { plan, client, journal, mut account, staged, adopted } = self;
-        let import = plan.import.clone();
-        report::check_places(&import)?;
-        let judge = match import.batch {
-            Some(_) => Judge::new().batches(import.wrap.as_deref().unwrap_or_default()),
-            None => Judge::new(),
-        };
-        let judge = judge.all_or_nothing(import.all_or_nothing);
-        let confirmer = Confirmer::new(&client, judge, &import.expectation, control)?;
+        let Self { mut plan, client, mut journal, mut account, staged, adopted } = self;
+        report::check_places(&plan.import)?;
+        let confirmer = confirmer_for(&plan.import, &client, control)?;
+        if let Some(settler) = Settler::new(&plan, &client, control).filter(|_| plan.rows > 0) {
+            settler.check(&mut journal).await?;
+        }
         control.set_total(Some(plan.rows));
-        let Journal { log, ledger, .. } = joined(spawn_blocking(|| journal.begin()).await)?;
+        journal = joined(spawn_blocking(|| journal.begin()).await)?;
         adopted.map_or(Ok(()), crate::database::Database::delete)?;
 
-        let (writer, writing) = Writer::start(log, control.clone());
-        let secrets =
-            (!plan.has_row_urls).then(|| client.pacer().secrets_with(&import.url, &import.headers));
-        let engine = Arc::new(Engine {
-            client,
-            control: control.clone(),
-            confirmer,
-            policy: Mutex::new(StopPolicy::new(true)),
-            journal: writer,
-            sink: None,
-            rules: Rules {
-                // An outcome is queued before its place is given to the next request, so a crash
-                // leaves no more than this many open.
-                window: import.concurrency,
-                follows_pacer: import.follows_pacer,
-                reads_ahead: false,
-                envelope: plan.envelope.clone(),
-                is_all_or_nothing: import.all_or_nothing,
-                is_one_endpoint: true,
-                keeps_order: plan.is_update,
-                saves_answers: import.answers.is_some(),
-                secrets,
-            },
-        });
-        let (feed, batches) = Feed::new();
-        let feeding = spawn_blocking(move || {
-            plan.for_each_batch(&ledger, |batch| feed.push(batch)).map(|()| (plan, ledger))
-        });
-        drop(engine.run(batches).await);
-        if !import.url.contains('{') && !import.retries_rejects() {
-            engine.policy.lock().blame_missing_url();
+        let mut ending;
+        (plan, journal, ending) = send_due(plan, journal, &client, confirmer, control).await?;
+        for _ in 0..MAX_ROUNDS {
+            let settler = Settler::new(&plan, &client, control).filter(|_| ending.halt.is_none());
+            let Some(settler) = settler else { break };
+            plan.take_up_open_requests(client.pacer(), &mut journal)?;
+            settler.settle(&mut journal, Instant::now()).await?;
+            let again = journal.ledger.count("SELECT count(*) FROM again")?;
+            let open = "SELECT count(open) FROM items WHERE status != 'unconfirmed'";
+            if again + journal.ledger.count(open)? == 0 {
+                break;
+            }
+            control.start_again(again);
+            plan.is_later_round = true;
+            let confirmer = confirmer_for(&plan.import, &client, control)?;
+            (plan, journal, ending) = send_due(plan, journal, &client, confirmer, control).await?;
         }
-        let ending = engine.end();
-        drop(engine);
 
-        let (log, (plan, ledger)) = (joined(writing.await)?, joined(feeding.await)?);
         account.needs_credential = ending.needs_credential;
         let conclude = move || {
-            let mut journal = Journal { log, ledger, has_begun: true };
-            journal.catch_up()?;
             journal.set_account(&account)?;
             report::write(&plan, &mut journal, &staged)
         };
@@ -272,4 +269,66 @@ impl Checked {
         };
         Ok(Summary { halt: ending.halt.filter(matters), ..summary })
     }
+}
+
+fn confirmer_for(import: &Import, client: &Client, control: &Control) -> Result<Confirmer> {
+    let judge = match import.batch {
+        Some(_) => Judge::new().batches(import.wrap.as_deref().unwrap_or_default()),
+        None => Judge::new(),
+    };
+    Confirmer::new(
+        client,
+        judge.all_or_nothing(import.all_or_nothing),
+        &import.expectation,
+        control,
+    )
+}
+
+/// Sends the rows that are due, and brings the ledger up to date.
+async fn send_due(
+    plan: Plan,
+    Journal { log, ledger, .. }: Journal,
+    client: &Client,
+    confirmer: Confirmer,
+    control: &Control,
+) -> Result<(Plan, Journal, Ending)> {
+    let (import, (writer, writing)) = (&plan.import, Writer::start(log, control.clone()));
+    let has_one_url = !plan.has_row_urls && plan.on_conflict.is_none();
+    let may_blame_url = !import.url.contains('{') && !import.retries_rejects();
+    let engine = Arc::new(Engine {
+        client: client.clone(),
+        control: control.clone(),
+        confirmer,
+        policy: Mutex::new(StopPolicy::new(true)),
+        journal: writer,
+        sink: None,
+        rules: Rules {
+            // An outcome is queued before its place is given to the next request, so a crash
+            // leaves no more than this many open.
+            window: import.concurrency,
+            follows_pacer: import.follows_pacer,
+            reads_ahead: false,
+            envelope: plan.envelope.clone(),
+            is_all_or_nothing: import.all_or_nothing,
+            is_one_endpoint: true,
+            keeps_order: plan.is_update,
+            saves_answers: import.answers.is_some(),
+            secrets: has_one_url.then(|| client.pacer().secrets_with(&import.url, &import.headers)),
+        },
+    });
+    let (feed, batches) = Feed::new();
+    let feeding = spawn_blocking(move || {
+        plan.for_each_batch(&ledger, |batch| feed.push(batch)).map(|()| (plan, ledger))
+    });
+    drop(engine.run(batches).await);
+    if may_blame_url {
+        engine.policy.lock().blame_missing_url();
+    }
+    let ending = engine.end();
+    drop(engine);
+
+    let (log, (plan, ledger)) = (joined(writing.await)?, joined(feeding.await)?);
+    let mut journal = Journal { log, ledger, has_begun: true };
+    let journal = joined(spawn_blocking(|| journal.catch_up().map(|()| journal)).await)?;
+    Ok((plan, journal, ending))
 }

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use paceline::RawJson;
 use serde_json::value::RawValue;
 
-use crate::sources::Cells;
-use crate::template::Template;
+use crate::sources::{Cells, cell, same_name};
+use crate::template::{JsonTemplate, Template, quoted};
 
 /// How rows become JSON objects. By default each cell is a member, under its column's name.
 #[derive(Clone, Debug, Default)]
@@ -46,16 +46,6 @@ enum Node {
     Object(IndexMap<String, Node>),
 }
 
-/// A column's name as people mean it, whatever its case.
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
-}
-
-pub(super) fn cell<'a>(cells: &'a Cells, column: &str) -> Option<&'a RawValue> {
-    let alike = || cells.iter().find(|(name, _)| same_name(name, column)).map(|(_, value)| value);
-    cells.get(column).or_else(alike).map(AsRef::as_ref)
-}
-
 fn setting<'a, T>(settings: &'a [(String, T)], column: &str) -> Option<&'a T> {
     settings.iter().find(|(name, _)| same_name(name, column)).map(|(_, setting)| setting)
 }
@@ -70,19 +60,30 @@ impl Shape {
             .map(String::as_str)
     }
 
+    fn json_of(&self, column: &str, value: &RawValue) -> Result<String, String> {
+        match setting(&self.types, column) {
+            _ if self.null.is_some() && value.text().as_deref() == self.null.as_deref() => {
+                Ok("null".into())
+            }
+            Some(kind) => kind.convert(value).map_err(|why| format!("{column} {why}")),
+            None => Ok(value.get().into()),
+        }
+    }
+
+    /// The template, filled in from a row.
+    pub(super) fn fill(&self, template: &JsonTemplate, cells: &Cells) -> Result<String, String> {
+        let json_of = |name: &str| cell(cells, name).map(|value| self.json_of(name, value));
+        template.names().into_iter().filter_map(json_of).try_for_each(|json| json.map(drop))?;
+        Ok(template.fill(&|name| json_of(name)?.ok()))
+    }
+
     /// The row's JSON, and how many of its members are null.
     pub(super) fn body(&self, cells: &Cells) -> Result<(String, u64), String> {
         let (mut root, mut nulls) = (IndexMap::new(), 0);
         for (column, value) in
             cells.iter().filter(|(column, _)| !self.omitted.iter().any(|it| same_name(it, column)))
         {
-            let json = match setting(&self.types, column) {
-                _ if self.null.is_some() && value.text().as_deref() == self.null.as_deref() => {
-                    "null".into()
-                }
-                Some(kind) => kind.convert(value).map_err(|why| format!("{column} {why}"))?,
-                None => value.get().into(),
-            };
+            let json = self.json_of(column, value)?;
             nulls += u64::from(json == "null");
             let placed = match setting(&self.renames, column) {
                 Some(name) => place(&mut root, name.split('.'), json),
@@ -114,10 +115,6 @@ fn place<'a>(
         }
     }
     object.insert(last.into(), Node::Leaf(json)).is_none().then_some(())
-}
-
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }
 
 impl Node {

@@ -2,18 +2,20 @@
 //! file changes.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use paceline::RawJson;
 use serde_json::value::RawValue;
 
-use super::mended;
 use super::plan::Plan;
-use super::shape::{cell, fill_url, same_name};
+use super::shape::fill_url;
+use super::{mended, settle};
 use crate::JobError;
 use crate::digest::{Digest, digest};
 use crate::engine::ledger::Ledger;
 use crate::error::{Result, at_line};
-use crate::sources::{self, Cells, Layout, REASON};
+use crate::sources::{self, Cells, Layout, REASON, cell, same_name};
+use crate::template::{JsonTemplate, Template};
 
 /// What the check found.
 pub(super) struct Staged {
@@ -23,17 +25,22 @@ pub(super) struct Staged {
     pub(super) nulls: u64,
 }
 
-pub(super) fn stage(plan: &Plan, ledger: &Ledger) -> Result<Staged> {
+pub(super) fn stage(plan: &Plan, file: &Path, ledger: &Ledger) -> Result<Staged> {
     let import = &plan.import;
     let (mut rows, mut nulls, mut first_problem) = (0, 0, None);
     let keys = import.key.iter().map(String::as_str);
-    let mut unseen: BTreeSet<&str> =
-        import.shape.columns().chain(plan.url.names()).chain(keys).collect();
+    let places = plan
+        .urls()
+        .flat_map(Template::names)
+        .chain(plan.template.iter().flat_map(JsonTemplate::names));
+    let mut unseen: BTreeSet<&str> = import.shape.columns().chain(places).chain(keys).collect();
+    settle::prepare(ledger)?;
     mended::prepare(ledger)?;
-    let layout = sources::read(&import.file, &import.input, &mut |line, mut cells| {
+    let layout = sources::read(file, &import.input, &mut |line, mut cells| {
         let reason = cells.shift_remove(REASON);
         unseen.retain(|column| cell(&cells, column).is_none());
-        let checked = import.shape.body(&cells).and_then(|(body, cleared)| {
+        let checked = plan.body(&cells).and_then(|(body, cleared)| {
+            plan.urls().try_for_each(|url| fill_url(url, &cells).map(drop))?;
             nulls += cleared;
             Ok((identity(plan, &cells)?, digest(["", &body])))
         });
@@ -43,6 +50,7 @@ pub(super) fn stage(plan: &Plan, ledger: &Ledger) -> Result<Staged> {
                 let text = serde_json::to_string(&cells).map_err(|cause| at_line(line, cause))?;
                 ledger.add_input(line, content, request, &text)?;
                 reason.iter().try_for_each(|reason| mended::note_origin(ledger, reason.get()))?;
+                plan.lookup.iter().try_for_each(|url| settle::note_row(ledger, url, &cells))?;
                 rows += 1;
             }
             // A column that is missing altogether gets the better message, below.
@@ -70,13 +78,11 @@ pub(super) fn stage(plan: &Plan, ledger: &Ledger) -> Result<Staged> {
 
 /// What a row is known by. An update is known by the record that it changes.
 fn identity(plan: &Plan, cells: &Cells) -> Result<Digest, String> {
-    let (url, key) =
-        (plan.has_row_urls.then(|| fill_url(&plan.url, cells)).transpose()?, &plan.import.key);
+    let key = &plan.import.key;
     let by_cells = || digest_of(key, cells, with_plain_line_ends);
-    if !plan.is_update || url.is_none() {
-        return by_cells();
-    }
-    let names = plan.url.names().map(|name| cell(cells, name).map(text_of).unwrap_or_default());
+    let named = plan.urls().find(|url| url.names().next().is_some());
+    let Some(url) = named.filter(|_| plan.is_update) else { return by_cells() };
+    let names = url.names().map(|name| cell(cells, name).map(text_of).unwrap_or_default());
     let by_key = (!key.is_empty()).then(by_cells).transpose()?;
     Ok(digest(names.chain(by_key.map(|it| it.to_string()))))
 }

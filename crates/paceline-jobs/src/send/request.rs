@@ -90,7 +90,7 @@ pub(super) fn parse(line: &str, defaults: &Defaults) -> Result<Request, String> 
     };
     let (body, label) =
         (body.unwrap_or_default().into(), ids.into_iter().filter_map(member).collect());
-    Ok(Request { method, url, headers, body, cost: fields.cost, label })
+    Ok(Request { method, url, headers, body, cost: fields.cost, label, on_conflict: None })
 }
 
 /// A base that ends in `/v1` and a path that starts with it share that part.

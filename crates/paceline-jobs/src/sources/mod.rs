@@ -13,10 +13,12 @@ use std::io::Read;
 use std::path::Path;
 
 use indexmap::IndexMap;
+use paceline::RawJson;
 use serde_json::value::RawValue;
+use tempfile::NamedTempFile;
 
 use crate::JobError;
-use crate::error::Result;
+use crate::error::{Result, in_file};
 
 /// The longest record, in bytes.
 const MAX_RECORD: usize = 1 << 20;
@@ -74,6 +76,33 @@ pub(crate) struct Layout {
     /// It came from a spreadsheet, which needs a byte-order mark to open UTF-8.
     pub(crate) wants_mark: bool,
     pub(crate) is_encoding_guessed: bool,
+}
+
+/// A column's name as people mean it, whatever its case.
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// The cell in a column, or the value at a path within one, such as `owner.id`.
+pub(crate) fn cell<'a>(cells: &'a Cells, column: &str) -> Option<&'a RawValue> {
+    let named = |column: &str| {
+        let alike =
+            || cells.iter().find(|(name, _)| same_name(name, column)).map(|(_, value)| value);
+        cells.get(column).or_else(alike).map(AsRef::as_ref)
+    };
+    named(column).or_else(|| {
+        let (outer, path) = column.split_at(column.find(['.', '['])?);
+        named(outer)?.at(path.trim_start_matches('.'))
+    })
+}
+
+/// If `path` is `-`, all of standard input in a temporary file, since a file is read more than once.
+pub(crate) fn spool_if_piped(path: &Path) -> Result<Option<NamedTempFile>> {
+    let spool = || {
+        let mut file = NamedTempFile::with_prefix("paceline-stdin-")?;
+        std::io::copy(&mut std::io::stdin().lock(), &mut file).map(|_| file)
+    };
+    (path.as_os_str() == "-").then(spool).transpose().map_err(in_file(Path::new("standard input")))
 }
 
 pub(crate) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result<Layout> {

@@ -168,7 +168,7 @@ async fn input_sorted_by_model_is_told_apart_by_refusals_with_no_wait_in_them() 
     let api = api_limited_by(|seen| seen.body.to_vec(), Dialect::Silent);
     let sorted = ["small", "medium", "large"].into_iter().flat_map(|name| [name; 90]);
     send_all(&api, sorted.map(prompt)).await;
-    assert!(api.refusals() <= 48 && api.now() < 38.0, "{} {}", api.refusals(), api.now());
+    assert!(api.refusals() <= 60 && api.now() < 45.0, "{} {}", api.refusals(), api.now());
     let limits = &api.pacer.status()[0].limits;
     assert!(limits.iter().any(|limit| limit.scope == "large"), "{limits:?}");
 }

@@ -1,43 +1,37 @@
 //! Finds an export's checkpoint, and makes sure that the files there are this job's.
 
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::io::{BufWriter, Seek, SeekFrom};
 use std::path::Path;
 
-use paceline::{Pacer, Position};
+use paceline::Pacer;
 use paceline_storage::private;
-use paceline_storage::sqlite::Schema;
-use url::Url;
 
-use super::checkpoint::Checkpoint;
-use super::store::{Store, partial_of, sidecar_of};
-use super::{Export, seen};
+use super::file::{Lines, partial_of, sidecar_of};
+use super::{SCHEMA, Sink, of_another_url, source_of};
 use crate::JobError;
 use crate::database::{Database, Facts, Lock, anchored};
 use crate::digest::{authorship, digest};
 use crate::engine::journal::sidecar::Sidecar;
 use crate::error::{Result, in_file};
-use crate::identity::destination;
+use crate::export::Export;
+use crate::export::checkpoint::Checkpoint;
+use crate::export::index::Index;
 
-/// Version 1 kept no hash of a record's content. Its table is made again from the output.
-const SCHEMA: Schema = Schema {
-    version: 2,
-    create: seen::SCHEMA,
-    migrations: &[|it| it.execute_batch(&format!("DROP TABLE seen; {}", seen::SCHEMA))],
-};
-
-pub(super) fn open(export: &Export, pacer: &Pacer, url: &Url) -> Result<Store> {
+pub(super) fn open(
+    export: &Export,
+    pacer: &Pacer,
+    source: String,
+) -> Result<(Box<dyn Sink>, Checkpoint)> {
     let output = anchored(&export.output)?;
-    let secrets = pacer.secrets_with(&export.url, &export.paging.headers);
     let (database, saved) = find_checkpoint(&export.state_dir, &output)?;
-    let body = export.paging.body.as_ref().map_or("", |body| body.get());
-    let source_of =
-        |url: &str| digest([url, body, if export.csv { "csv" } else { "" }]).to_string();
-    let source = source_of(&destination(pacer, url));
-    let is_same_source = |saved: &Checkpoint| match saved.account {
-        Some(_) => saved.source == source,
-        None => [&source, &source_of(&crate::v1::masked_url(&export.url, &secrets))]
-            .contains(&&saved.source),
+    let index = Index::create(&database.connection, "")?;
+    let in_format_1 = || {
+        let secrets = pacer.secrets_with(&export.url, &export.paging.headers);
+        source_of(export, &crate::v1::masked_url(&export.url, &secrets))
+    };
+    let is_same_source = |saved: &Checkpoint| {
+        saved.source == source || (saved.account.is_none() && saved.source == in_format_1())
     };
 
     // A CSV file is made from a copy of the records in the state directory.
@@ -57,40 +51,32 @@ pub(super) fn open(export: &Export, pacer: &Pacer, url: &Url) -> Result<Store> {
         }
     }
     // A finished output that has been moved away means a fresh export.
-    let saved =
-        saved.filter(|it| is_intact && !export.restart && (existing.is_some() || it.runs == 0));
-    if saved.as_ref().is_some_and(|saved| !is_same_source(saved) && saved.records > 0) {
-        let problem =
-            "is an export of another URL; choose another output, or replace it with `restart`";
-        return Err(JobError::Input(format!("{} {problem}", output.display())));
+    let saved = saved
+        .filter(|it| is_intact && !export.restart && (existing.is_some() || it.list.runs == 0));
+    if saved.as_ref().is_some_and(|saved| !is_same_source(saved) && saved.list.records > 0) {
+        return Err(of_another_url(&output));
     }
-    let (mut checkpoint, lines_path) = match saved.filter(is_same_source) {
+    let (checkpoint, path) = match saved.filter(is_same_source) {
         Some(saved) => (Checkpoint { source, ..saved }, lines_path.clone()),
         None => {
             for stale in [&output, &partial, &spool].into_iter().filter(|path| path.exists()) {
                 std::fs::remove_file(stale).map_err(in_file(stale))?;
             }
             // Saved before the file is made, so that the file is known to be ours.
-            let mut fresh =
-                Checkpoint { source, position: Some(Position::default()), ..Checkpoint::default() };
-            database.connection.execute_batch("BEGIN; DELETE FROM seen")?;
+            let mut fresh = Checkpoint::start(source);
+            database.connection.execute_batch("BEGIN")?;
+            index.clear(&database.connection)?;
             fresh.save(&database, &sidecar_of(&output))?;
             (fresh, if export.csv { spool } else { partial })
         }
     };
-    checkpoint.use_paging(&export.paging);
-    let lines =
-        open_lines(&lines_path, export.csv, checkpoint.length).map_err(in_file(&lines_path))?;
-    Ok(Store {
-        database,
-        checkpoint,
-        output,
-        is_csv: export.csv,
-        lines_path,
-        lines,
-        secrets,
-        masked: 0,
-    })
+    // Parents' lists that were saved with another checkpoint may claim records that this one lacks.
+    if checkpoint.basis.is_none() {
+        index.clear_lists(&database.connection)?;
+    }
+    let (is_csv, length) = (export.csv, checkpoint.length);
+    let file = BufWriter::new(open_lines(&path, is_csv, length).map_err(in_file(&path))?);
+    Ok((Box::new(Lines { database, index, output, is_csv, path, file, length }), checkpoint))
 }
 
 /// The later of the checkpoint's two copies, and a database that is fit to go with it.

@@ -1,0 +1,181 @@
+//! Exports that pick up changes.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const START: i64 = 1_600_000_000;
+const FLAGS: &str = "--incremental --changed-field updated --since-param since";
+
+type Records = Arc<Mutex<Vec<Value>>>;
+
+fn records(count: i64, step: i64) -> Records {
+    let record = |id| json!({"id": id, "name": "old", "updated": START + id * step});
+    Arc::new(Mutex::new((0..count).map(record).collect()))
+}
+
+fn since(records: &Records, seen: &Seen, param: &str) -> Vec<Value> {
+    let since = seen.number(param).unwrap_or(0) as i64;
+    records.lock().iter().filter(|it| it["updated"].as_i64().unwrap() > since).cloned().collect()
+}
+
+async fn by_offset(records: &Records) -> Mock {
+    let records = records.clone();
+    Mock::start(move |seen| {
+        let found = since(&records, seen, "since");
+        let page: Vec<_> = found.iter().skip(seen.number("offset").unwrap_or(0)).take(50).collect();
+        json(200, json!({"data": page, "total": found.len()}))
+    })
+    .await
+}
+
+fn edit(records: &Records, id: usize, name: &str, updated: i64) {
+    records.lock()[id] = json!({"id": id, "name": name, "updated": updated});
+}
+
+#[tokio::test]
+async fn a_later_run_asks_only_for_changes_and_catches_a_late_commit() {
+    let (records, scratch) = (records(2000, 10), Scratch::new());
+    let api = by_offset(&records).await;
+    let command = format!("export {}/items -o out {FLAGS}", api.url);
+    scratch.run(&command).await.exits(0);
+    let (last, before) = (START + 19_990, api.count());
+    edit(&records, 3, "new", last + 500);
+    edit(&records, 4, "late", last - 20);
+    edit(&records, 1999, "same second", last);
+    records.lock().push(json!({"id": 2000, "name": "added", "updated": last + 500}));
+    for added in [4, 0] {
+        scratch
+            .run(&command)
+            .await
+            .exits(0)
+            .says(&format!("2004 records in out, {added} of them new"));
+    }
+    let names: Vec<_> = scratch.lines("out")[2000..].iter().map(|it| it["name"].clone()).collect();
+    assert_eq!(names, ["new", "late", "same second", "added"]);
+    assert!(api.count() - before <= 4, "{}", api.count() - before);
+
+    std::fs::remove_dir_all(scratch.path("state")).unwrap();
+    scratch.run(&command).await.exits(0).says("2004 records in out, 0 of them new");
+}
+
+#[tokio::test]
+async fn thousands_of_records_with_one_time_are_each_written_once() {
+    let (records, scratch) = (records(3000, 0), Scratch::new());
+    let command = format!("export {}/items -o out.sqlite {FLAGS}", by_offset(&records).await.url);
+    scratch.run(&command).await.exits(0);
+    edit(&records, 1500, "new", START);
+    scratch.run(&command).await.exits(0).says("0 of them new and 1 updated");
+    assert_eq!(scratch.query("count(*), sum(name = 'new')", "items"), [json!([3000, 1])]);
+}
+
+#[tokio::test]
+async fn a_parameter_that_hides_everything_or_nothing_loses_no_change() {
+    for is_filter in [true, false] {
+        let (records, scratch) = (records(30, 100_000), Scratch::new());
+        let served = records.clone();
+        let api = Mock::start(move |seen| {
+            let is_hidden = is_filter && seen.query("since").is_some();
+            json(200, json!({"data": if is_hidden { vec![] } else { served.lock().clone() }, "has_more": false}))
+        })
+        .await;
+        let command = format!("export {} -o out {FLAGS}", api.url);
+        scratch.run(&command).await.exits(0);
+        edit(&records, 3, "new", START + 4_000_000);
+        scratch
+            .run(&command)
+            .await
+            .exits(0)
+            .says("does not take --since-param")
+            .says("1 of them new");
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_is_paged_only_by_time_is_read_whole() {
+    let (records, scratch) = (records(130, 10), Scratch::new());
+    let api = Mock::start(move |seen| {
+        json(200, json!(since(&records, seen, "from_time").iter().take(50).collect::<Vec<_>>()))
+    })
+    .await;
+    let command =
+        format!("export {} -o out --changed-field updated --since-param from_time", api.url);
+    scratch.run(&command).await.exits(0).says("130 records");
+}
+
+#[tokio::test]
+async fn a_field_that_is_missing_or_holds_no_time_is_refused() {
+    let api = by_offset(&records(5, 1)).await;
+    for (flags, cause) in [
+        ("--changed-field modified", "have no modified"),
+        ("--changed-field name", "must hold a time or a number"),
+        ("--changed-field updated --since-param q=new", "{since}"),
+    ] {
+        Scratch::new()
+            .run(&format!("export {} -o out {flags}", api.url))
+            .await
+            .exits(2)
+            .says(cause);
+    }
+}
+
+#[tokio::test]
+async fn a_change_feed_keeps_each_entry_and_carries_on_from_its_cursor() {
+    let entries = (1..=400).map(|n| json!({"seq": format!("{n}-g"), "id": format!("d{n}")}));
+    let (feed, scratch): (Records, _) = (Arc::new(Mutex::new(entries.collect())), Scratch::new());
+    let served = feed.clone();
+    let api = Mock::start(move |seen| {
+        let number = |seq: &str| seq.trim_end_matches("-g").parse::<u32>().unwrap();
+        let (since, feed) = (seen.query("since").unwrap_or("0-g".into()), served.lock());
+        let later = feed.iter().filter(|it| number(it["seq"].as_str().unwrap()) > number(&since));
+        let page: Vec<_> = later.take(20).collect();
+        json(200, json!({"results": page, "last_seq": page.last().map_or(json!(since), |it| it["seq"].clone())}))
+    })
+    .await;
+    let command = format!(
+        "export {}/db/_changes?limit=20 -o out --next last_seq --param since --incremental",
+        api.url
+    );
+    scratch.run(&command).await.exits(0);
+    // As in CouchDB, a document's later entry takes the place of its earlier one.
+    feed.lock().drain(..2);
+    feed.lock().extend([
+        json!({"seq": "401-g", "id": "d1"}),
+        json!({"seq": "402-g", "id": "d2", "deleted": true}),
+    ]);
+    let before = api.count();
+    scratch.run(&command).await.exits(0).says("402 records");
+    assert_eq!(scratch.lines("out")[401]["deleted"], true);
+    assert!(api.count() - before <= 9, "{}", api.count() - before);
+}
+
+#[tokio::test]
+async fn following_asks_whether_a_page_has_changed() {
+    let (records, scratch) = (records(7, 1), Scratch::new());
+    let served = records.clone();
+    let api = Mock::start(move |seen| {
+        let (records, asked) = (served.lock(), seen.headers.get("if-none-match"));
+        let tag = format!("\"{}\"", records.len());
+        let is_same = asked.is_some_and(|it| *it == tag);
+        with(
+            if is_same {
+                json(304, "")
+            } else {
+                json(200, json!({"data": *records, "has_more": false}))
+            },
+            "etag",
+            tag,
+        )
+    })
+    .await;
+    let child = scratch.start(&format!("export {} -o out --follow", api.url));
+    until(|| api.seen().iter().any(|seen| seen.status == 304)).await;
+    records.lock().push(json!({"id": 7}));
+    until(|| scratch.read("out").lines().count() == 8).await;
+    signal(&child, "INT");
+    finish(child).await.says("8 records");
+    assert_eq!(api.seen().iter().filter(|seen| seen.status == 200).count(), 2);
+}

@@ -1,0 +1,216 @@
+//! Exports of one list, or one object, for each parent.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn parents(count: usize) -> String {
+    (0..count).map(|id| format!("{}\n", json!({"id": id}))).collect()
+}
+
+fn parent_in(seen: &Seen) -> usize {
+    seen.uri.path().split('/').nth(2).unwrap().parse().unwrap()
+}
+
+/// A parent has as many children as the last two digits of its id, and they count from 0.
+fn children_of(seen: &Seen) -> Vec<Value> {
+    (0..parent_in(seen) % 50).map(|id| json!({"id": id, "post_id": parent_in(seen)})).collect()
+}
+
+fn by_page(seen: &Seen) -> Vec<Value> {
+    children_of(seen)
+        .into_iter()
+        .skip(20 * (seen.number("page").unwrap_or(1) - 1))
+        .take(20)
+        .collect()
+}
+
+fn pairs(scratch: &Scratch) -> (usize, usize) {
+    let lines = scratch.lines("out");
+    let pairs: BTreeSet<_> =
+        lines.iter().map(|it| (it["_parent"].as_u64(), it["id"].as_u64())).collect();
+    (lines.len(), pairs.len())
+}
+
+#[tokio::test]
+async fn each_way_of_paging_is_found_once_for_all_parents() {
+    type Script = fn(&Seen) -> Value;
+    let scripts: [(Script, usize); 3] = [
+        (|seen| json!(by_page(seen)), 1000),
+        (|seen| json!({"comments": children_of(seen)}), 700),
+        (
+            |seen| {
+                let (all, at) = (children_of(seen), seen.number("cursor").unwrap_or(0));
+                let page: Vec<_> = all.iter().skip(at).take(20).collect();
+                json!({"data": page, "next_cursor": (at + 20 < all.len()).then(|| (at + 20).to_string())})
+            },
+            900,
+        ),
+    ];
+    for (script, most) in scripts {
+        let (api, scratch) =
+            (Mock::start(move |seen| json(200, script(seen))).await, Scratch::new());
+        let mixed = (0..500).map(|id| format!("{}\n", json!({"id": id * 37 % 500})));
+        scratch.write("parents", mixed.collect::<String>());
+        scratch
+            .run(&format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url))
+            .await
+            .exits(0);
+        assert_eq!(pairs(&scratch), (12_250, 12_250));
+        assert!(api.count() <= most, "{}", api.count());
+    }
+}
+
+#[tokio::test]
+async fn kills_and_a_lost_state_directory_lose_and_repeat_no_child() {
+    let api = Mock::slow(Duration::from_millis(20), |seen| json(200, json!(by_page(seen)))).await;
+    let scratch = Scratch::new();
+    scratch.write("parents", parents(600));
+    let command = format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url);
+    for kill in 0..6 {
+        let (before, mut child) =
+            (api.count(), scratch.start(&format!("{command} --concurrency 4")));
+        until(|| api.count() > before + 90 + 7 * kill).await;
+        child.kill().await.unwrap();
+        if kill == 3 {
+            std::fs::remove_dir_all(scratch.path("state")).unwrap();
+        }
+    }
+    scratch.run(&command).await.exits(0);
+    assert_eq!(pairs(&scratch), (14_700, 14_700));
+    let before = api.count();
+    scratch.run(&command).await.exits(0).says("0 read in this run");
+    assert_eq!(api.count(), before);
+}
+
+#[tokio::test]
+async fn one_object_is_fetched_for_each_parent_and_values_are_escaped() {
+    for (path, answer) in [
+        ("/orders/{Key}", json!({"id": "a/b c?", "items": [{"id": 1}, {"id": 2}]})),
+        ("/orders/{Key}/totals", json!({"views": 0, "tags": ["x"]})),
+        ("/orders/{Key}/owner", json!({"id": 5, "addresses": [{"id": 1}]})),
+    ] {
+        let (served, scratch) = (answer.clone(), Scratch::new());
+        let api = Mock::start(move |_| json(200, &served)).await;
+        scratch.write("parents.csv", "Orders\n\nname;KEY\nx;a/b c?\ny;a/b c?\n");
+        scratch
+            .run(&format!("export {}{path} --for-each parents.csv -o out", api.url))
+            .await
+            .exits(0);
+        let mut expected = answer;
+        expected["_parent"] = json!("a/b c?");
+        assert_eq!((scratch.lines("out"), api.count()), (vec![expected], 1));
+        assert!(api.seen()[0].uri.path().starts_with("/orders/a%2Fb%20c%3F"));
+    }
+}
+
+#[tokio::test]
+async fn a_parent_that_has_gone_stops_nothing_and_one_that_fails_is_tried_again() {
+    let forbidden = Arc::new(AtomicUsize::new(7));
+    let shut = forbidden.clone();
+    let api = Mock::start(move |seen| match parent_in(seen) {
+        _ if seen.uri.path().ends_with("wrong") => json(404, "{}"),
+        0 | 4 => json(404, "{}"),
+        id if id == shut.load(Ordering::SeqCst) => json(403, "{}"),
+        _ => json(200, json!({"data": children_of(seen), "has_more": false})),
+    })
+    .await;
+    let scratch = Scratch::new();
+    scratch.write("parents", parents(9));
+    let command = format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url);
+    scratch
+        .run(&command)
+        .await
+        .exits(4)
+        .says("The parent 4 on line 5 has gone")
+        .says("6 read in this run, 2 gone, 1 failed");
+    forbidden.store(99, Ordering::SeqCst);
+    scratch.run(&command).await.exits(0).says("1 read in this run");
+    assert_eq!(pairs(&scratch), (32, 32));
+    scratch
+        .run(&format!("export {}/posts/{{id}}/wrong --for-each parents -o other", api.url))
+        .await
+        .exits(1)
+        .says("seems to be wrong");
+}
+
+#[tokio::test]
+async fn date_ranges_get_past_a_cap_and_a_range_that_meets_it_is_reported() {
+    let api = Mock::start(|seen| {
+        let [from, to] = ["oldest", "newest"].map(|name| seen.json()["range"][name].as_u64().unwrap());
+        json(200, json!({"total": to - from, "items": (from..to).take(30).map(|id| json!({"id": id})).collect::<Vec<_>>()}))
+    })
+    .await;
+    let scratch = Scratch::new();
+    let command = format!(
+        r#"export {}/search --body '{{"range": {{"oldest": "{{from}}", "newest": "{{to}}"}}}}' --for-each ranges -o out"#,
+        api.url
+    );
+    scratch.write("ranges", "{\"from\":0,\"to\":25}\n{\"from\":25,\"to\":70}\n");
+    scratch.run(&command).await.exits(4).says("on line 2 was not read to its end");
+    assert_eq!(scratch.lines("out.partial")[0], json!({"id": 0, "_parent": {"from": 0, "to": 25}}));
+}
+
+#[tokio::test]
+async fn a_later_run_reads_every_parent_or_only_those_that_changed() {
+    let extra = Arc::new(AtomicUsize::new(0));
+    let added = extra.clone();
+    let api = Mock::start(move |seen| {
+        let mut all = children_of(seen);
+        all.extend((0..added.load(Ordering::SeqCst)).map(|n| json!({"id": 100 + n})));
+        json(200, json!({"data": all, "has_more": false}))
+    })
+    .await;
+    let scratch = Scratch::new();
+    scratch.write("parents", parents(4));
+    let command = format!(
+        "export {}/posts/{{id}}/comments --for-each parents -o out.sqlite --incremental",
+        api.url
+    );
+    scratch.run(&command).await.exits(0);
+    extra.store(1, Ordering::SeqCst);
+    scratch.write("parents", parents(5) + "{\"id\":2,\"comments\":3}\n");
+    scratch.run(&format!("{command} --changed-parents")).await.exits(0).says("2 read in this run");
+    assert_eq!(
+        scratch.query("_parent", "comments WHERE id = 100 ORDER BY 1"),
+        [json!([2]), json!([4])]
+    );
+    scratch.run(&command).await.exits(0).says("15 records");
+}
+
+#[tokio::test]
+async fn a_wrong_column_or_url_is_refused_before_anything_is_sent() {
+    let (api, scratch) = (Mock::start(|_| json(200, "[]")).await, Scratch::new());
+    scratch.write("parents", "{\"id\":1,\"dir\":\"a\"}\n{\"id\":2,\"dir\":\"..\"}\n");
+    for (url, cause) in [
+        (format!("{}/{{key}}", api.url), "line 1: key is blank or missing"),
+        (format!("{}/{{dir}}/x", api.url), "line 2: dir is \"..\""),
+        (format!("{}/all", api.url), "needs a column in braces"),
+        (format!("{}/{{id", api.url), "with no }"),
+    ] {
+        scratch.run(&format!("export {url} --for-each parents -o out")).await.exits(2).says(cause);
+    }
+    assert_eq!(api.count(), 0);
+}
+
+#[tokio::test]
+async fn a_list_that_fills_one_page_or_has_short_pages_hides_no_child_of_another() {
+    type Script = fn(&Seen) -> Vec<Value>;
+    let filtered: Script = |seen| by_page(seen).into_iter().filter(|it| it["id"] != 3).collect();
+    for (script, expected) in [(by_page as Script, 7300), (filtered, 7100)] {
+        let (api, scratch) =
+            (Mock::start(move |seen| json(200, json!(script(seen)))).await, Scratch::new());
+        let ids = (0..50).flat_map(|n| [20, 41, 40, 45].map(|last| 50 * n + last));
+        scratch.write("parents", ids.map(|id| format!("{{\"id\":{id}}}\n")).collect::<String>());
+        scratch
+            .run(&format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url))
+            .await
+            .exits(0);
+        assert_eq!(pairs(&scratch), (expected, expected));
+    }
+}

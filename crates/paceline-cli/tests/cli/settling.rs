@@ -1,0 +1,181 @@
+//! Imports that settle their own unknown rows, update what exists, and shape their bodies.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::response::Response;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const ROWS: &str = "email\njoann@x.io\nlost@x.io\nann@x.io\nlast@x.io\n";
+
+type Stored = Arc<Mutex<Vec<(Instant, Value)>>>;
+
+/// The first answers for `lost` and `ann` are lost, and only the former is stored. A record shows
+/// in a search after 300 ms.
+async fn flaky(search: fn(&str, Vec<Value>) -> Response) -> (Mock, Stored) {
+    let (stored, mut spoilt) = (Stored::default(), vec!["lost@x.io", "ann@x.io"]);
+    let records = stored.clone();
+    let api = Mock::start(move |seen| {
+        let mut records = records.lock();
+        if seen.method == "GET" {
+            let shown = records.iter().filter(|it| it.0.elapsed() > Duration::from_millis(300));
+            return search(
+                &seen.query("email").unwrap_or_default(),
+                shown.map(|it| it.1.clone()).collect(),
+            );
+        }
+        let (email, id) = (seen.json()["email"].clone(), records.len());
+        let is_spoilt = spoilt.extract_if(.., |it| email == *it).count() > 0;
+        if !(is_spoilt && email == "ann@x.io") {
+            records.push((Instant::now(), json!({"id": id, "email": email})));
+        }
+        if is_spoilt { json(504, "{}") } else { json(201, json!({"id": id})) }
+    })
+    .await;
+    (api, stored)
+}
+
+fn exact(email: &str, mut all: Vec<Value>) -> Vec<Value> {
+    all.retain(|it| it["email"] == email);
+    all
+}
+
+async fn import(api: &Mock, rows: &str) -> Ran {
+    let scratch = Scratch::new();
+    scratch.write("in.csv", rows);
+    let flags = "--lookup /people?email={email} --lookup-wait 200ms --concurrency 1";
+    scratch.run(&format!("import in.csv {}/people {flags}", api.url)).await
+}
+
+#[tokio::test]
+async fn each_row_is_stored_once_whatever_the_search_looks_like() {
+    let searches: [fn(&str, Vec<Value>) -> Response; 4] = [
+        |email, all| json(200, json!({"results": exact(email, all)})),
+        |email, all| exact(email, all).first().map_or(json(404, "{}"), |it| json(200, it)),
+        |email, all| {
+            json(
+                200,
+                json!(Vec::from_iter(exact(email, all).iter().map(|it| json!({"id": it["id"]})))),
+            )
+        },
+        |email, all| {
+            json(
+                200,
+                json!(Vec::from_iter(
+                    all.iter().filter(|it| it["email"].as_str().unwrap().contains(email))
+                )),
+            )
+        },
+    ];
+    for search in searches {
+        let (api, stored) = flaky(search).await;
+        import(&api, ROWS).await.exits(0).says("4 done");
+        let emails: Vec<_> = stored.lock().iter().map(|it| it.1["email"].clone()).collect();
+        assert_eq!(emails, ["joann@x.io", "lost@x.io", "last@x.io", "ann@x.io"]);
+    }
+}
+
+#[tokio::test]
+async fn a_lookup_that_finds_nothing_resends_nothing() {
+    let (api, stored) = flaky(|_, _| json(200, "[]")).await;
+    import(&api, ROWS).await.exits(3).says("does not find the rows").says("2 unknown");
+    assert_eq!(stored.lock().len(), 3);
+}
+
+#[tokio::test]
+async fn a_lookup_that_finds_everything_is_refused_before_any_write() {
+    let (api, stored) = flaky(|_, _| json(200, json!([{"id": 9, "email": "other@x.io"}]))).await;
+    import(&api, ROWS).await.exits(2).says("the API ignores it");
+    assert!(stored.lock().is_empty());
+}
+
+#[tokio::test]
+async fn a_twin_that_is_stored_does_not_pass_for_the_unknown_row() {
+    let (api, stored) = flaky(|email, all| json(200, json!(exact(email, all)))).await;
+    import(&api, "email,n\nann@x.io,1\nann@x.io,2\n").await.exits(0).says("2 done");
+    assert_eq!(stored.lock().len(), 2);
+}
+
+#[tokio::test]
+async fn a_conflict_becomes_an_update_and_so_does_a_later_edit() {
+    for (status, url, path) in [
+        (409, "PUT /people/{email}", "/people/a%40x.io"),
+        (422, "patch /people/{answer.existing.id}", "/people/7"),
+    ] {
+        let api =
+            Mock::start(move |seen| match (seen.method.as_str(), seen.json()["email"].as_str()) {
+                ("POST", Some("a@x.io")) => json(
+                    status,
+                    json!({"message": "Email has already been taken", "existing": {"id": 7}}),
+                ),
+                ("POST", Some("bad")) => json(422, json!({"message": "Email is not valid"})),
+                _ => json(200, json!({"id": 7})),
+            })
+            .await;
+        let scratch = Scratch::new();
+        for name in ["Ada", "Ada", "Augusta"] {
+            scratch.write("in.csv", format!("email,name\na@x.io,{name}\nb@x.io,Bob\nbad,Eve\n"));
+            scratch
+                .run(&format!("import in.csv {}/people --on-conflict '{url}'", api.url))
+                .await
+                .exits(3)
+                .says("2 done, 1 rejected");
+        }
+        let updates = api.seen().into_iter().filter(|seen| seen.method != "POST");
+        let updates: Vec<_> =
+            updates.map(|seen| (seen.uri.to_string(), seen.json()["name"].clone())).collect();
+        assert_eq!(updates, [(path.into(), json!("Ada")), (path.into(), json!("Augusta"))]);
+        assert_eq!(api.count(), 6);
+    }
+}
+
+#[tokio::test]
+async fn a_template_gives_json_or_a_form() {
+    let template = r#"{"kind": "lead", "to": [{"mail": "{Email}"}], "tags": ["new", "{tag}"], "age": "{age}", "note": "by {email}"}"#;
+    for (flags, expected) in [
+        (
+            "",
+            r#"{"kind":"lead","to":[{"mail":"a\"&b=c"}],"tags":["new"],"age":7,"note":"by a\"&b=c"}"#,
+        ),
+        (
+            "--form",
+            "kind=lead&to%5B0%5D%5Bmail%5D=a%22%26b%3Dc&tags=new&age=7&note=by+a%22%26b%3Dc",
+        ),
+    ] {
+        let (api, scratch) = (Mock::start(|_| json(201, r#"{"id": 1}"#)).await, Scratch::new());
+        scratch.write("in.csv", "email,tag,age\n\"a\"\"&b=c\",,7\n");
+        scratch.write("body.json", template);
+        scratch
+            .run(&format!(
+                "import in.csv {} --template @body.json --type age=number {flags}",
+                api.url
+            ))
+            .await
+            .exits(0);
+        assert_eq!(api.stored(), [expected]);
+        assert_eq!(api.seen()[0].headers["content-type"] == "application/json", flags.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_template_or_second_url_is_refused_before_anything_is_sent() {
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.write("in.csv", "email,name\na@x.io,\n");
+    for (flags, cause) in [
+        (r#"--template '{"a": {email}}'"#, "it is not JSON"),
+        (r#"--template '{"a": "{mail}"}'"#, "no column \"mail\""),
+        ("--lookup /people?q={mail}", "no column \"mail\""),
+        ("--lookup /people?q={name}", "line 2: name is blank"),
+        ("--lookup /people", "needs a column"),
+        ("--lookup http://127.0.0.1:1/{email}", "it must be at"),
+        ("--lookup /{email} -X PATCH", "only a POST"),
+        ("--on-conflict /people/{email}", "a method and a URL"),
+        ("--on-conflict 'PUT /{email}' --batch 2", "one row at a time"),
+    ] {
+        scratch.run(&format!("import in.csv {} {flags}", api.url)).await.exits(2).says(cause);
+    }
+    assert_eq!(api.count(), 0);
+}

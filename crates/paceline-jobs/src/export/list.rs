@@ -1,0 +1,332 @@
+//! Reads one list until the output has every record that it has now.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use paceline::{Page, PageError, Pager, Pagers, Paging, Position};
+use parking_lot::Mutex;
+
+use super::changes::Stamps;
+use super::checkpoint::{List, OVERLAP, Scan};
+use super::intake::{Intake, Origin};
+use super::order::Order;
+use super::store::Store;
+use crate::engine::joined;
+use crate::error::Result;
+use crate::{Control, JobError};
+
+/// A checkpoint is made this often, and whenever a page keeps us waiting this long.
+pub(super) const COMMIT_EVERY: Duration = Duration::from_millis(250);
+/// How often a list is read again from its start with nothing gained, before giving up.
+const FRUITLESS_RESCANS: u32 = 2;
+/// How many pages are searched for known records, after the credential has changed.
+const MAX_PAGES_COMPARED: usize = 20;
+
+/// What the lists of one run share.
+pub(super) struct Run<'a> {
+    pub(super) pagers: Pagers,
+    pub(super) store: Arc<Mutex<Store>>,
+    pub(super) control: &'a Control,
+    /// The notes that have been given, since one is enough for any number of lists and polls.
+    pub(super) told: Mutex<Vec<String>>,
+}
+
+/// One list: the export's own, or a parent's.
+pub(super) struct ListRun<'a> {
+    pub(super) run: &'a Run<'a>,
+    pub(super) origin: Origin,
+    pub(super) paging: Paging,
+}
+
+impl Run<'_> {
+    fn tell_once(&self, note: String) {
+        let mut told = self.told.lock();
+        if !told.contains(&note) && told.len() < MAX_PAGES_COMPARED {
+            self.control.note(&note);
+            told.push(note);
+        }
+    }
+}
+
+impl ListRun<'_> {
+    fn with_list<T>(&self, change: impl FnOnce(&mut List) -> T) -> T {
+        change(self.run.store.lock().list(self.origin.parent.as_ref()))
+    }
+
+    /// The parents' lists are committed together, on a timer.
+    fn commit(&self) -> Result<()> {
+        if self.origin.parent.is_none() { self.run.store.lock().commit() } else { Ok(()) }
+    }
+
+    fn pager(&self) -> Result<Pager> {
+        let pager = self.run.pagers.open(self.origin.url.as_str(), self.paging.clone());
+        pager.map_err(|error| JobError::Input(error.to_string()))
+    }
+
+    /// Whether the list holds the records that were written, if its pages show that either way.
+    pub(super) async fn is_recognized(&self) -> Result<Result<Option<bool>, paceline::Error>> {
+        let mut pager = self.pager()?;
+        pager.seek(self.with_list(|list| list.start()));
+        for _ in 0..MAX_PAGES_COMPARED {
+            let page = match pager.next_page().await {
+                Ok(Some(page)) => page,
+                Err(PageError::Request(error)) => return Ok(Err(error)),
+                _ => break,
+            };
+            let is_known = self.run.store.lock().recognizes(&page, self.origin.parent.as_ref())?;
+            if is_known.is_some() {
+                return Ok(Ok(is_known));
+            }
+        }
+        Ok(Ok(None))
+    }
+
+    /// Returns the evidence that the list has ended, or why it could not be read to its end.
+    pub(super) async fn catch_up(&self) -> Result<Result<String, PageError>> {
+        if self.with_list(|list| list.position.is_none()) {
+            self.begin_scan(true)?;
+        }
+        let (mut fruitless, mut has_rechecked, mut doubted) = (0, false, None);
+        loop {
+            let had = self.with_list(|list| list.records);
+            let result = self.scan().await?;
+            let list = self.with_list(|list| list.clone());
+            let scan = &list.scan;
+            fruitless = if list.records > had { 0 } else { fruitless + 1 };
+            let why = match result {
+                Ok(None) => "the list has shifted since the last run".into(),
+                Ok(Some(_)) if scan.stamps.has_missed_the_overlap() => {
+                    doubted.clone_from(&scan.stamps.since);
+                    "asking for changes did not bring the last one that is known".into()
+                }
+                Ok(Some(reason)) => {
+                    let short = list.shortfall().filter(|(read, total)| read < total);
+                    let may_have_skipped =
+                        (scan.has_shrunk && scan.can_skip || scan.has_missed) && !has_rechecked;
+                    let is_param_wrong = scan.stamps.too_old > 0
+                        || doubted.as_ref().is_some_and(|since| scan.stamps.has_reached(since));
+                    if is_param_wrong {
+                        self.run.tell_once("The API does not take `since_param` as it is given, so every run reads the whole list.".into());
+                    }
+                    match short {
+                        None if !may_have_skipped => return self.finish_run(reason),
+                        // Two scans of a list that is changing may have everything between them.
+                        Some((_, total))
+                            if has_rechecked && list.runs == 0 && list.records >= total =>
+                        {
+                            return self.finish_run(reason);
+                        }
+                        Some((read, total)) if has_rechecked => match self.go_on_by_time(scan)? {
+                            true => continue,
+                            false => return self.give_up(PageError::Short { read, total }),
+                        },
+                        _ => has_rechecked = !scan.is_partial,
+                    }
+                    "the list changed while it was read, or its total does not match".into()
+                }
+                Err(PageError::Expired(error)) if fruitless < FRUITLESS_RESCANS => {
+                    format!("the cursor was not accepted ({error})")
+                }
+                Err(error @ PageError::Shifted) if fruitless < FRUITLESS_RESCANS => {
+                    error.to_string()
+                }
+                Err(error @ PageError::Request(_)) => return Ok(Err(error)),
+                Err(PageError::DeadEnd(_)) if self.go_on_by_time(scan)? => continue,
+                Err(error) => return self.give_up(error),
+            };
+            if self.origin.parent.is_none() {
+                self.run
+                    .control
+                    .note(format!("Reading the list again and dropping repeats: {why}."));
+            }
+            // What has changed is worth reading again by itself, but only once.
+            let keeps_since = scan.stamps.since.is_some() && doubted.is_none() && scan.has_missed;
+            self.begin_scan(keeps_since)?;
+        }
+    }
+
+    /// Starts a scan: of the part where news appears if that is known and wanted, or of all.
+    pub(super) fn begin_scan(&self, may_be_partial: bool) -> Result<()> {
+        let (number, changes) = {
+            let mut store = self.run.store.lock();
+            (store.next_scan(self.origin.parent.as_ref()), store.changes.clone())
+        };
+        self.with_list(|list| {
+            let start = list.start();
+            let has_ids =
+                list.place().and_then(Position::plan).is_some_and(|plan| plan.id.is_some());
+            let by_order = may_be_partial && has_ids && changes.is_none();
+            let order = if by_order { list.order() } else { Order::Unknown };
+            // On a newest-first list a saved cursor would walk into the past, so that starts at the head.
+            let from = list
+                .last_page
+                .clone()
+                .filter(|_| order == Order::OldestFirst && start.plan().is_some());
+            list.position = Some(from.unwrap_or(start));
+            let mark = list.watermark.as_ref().filter(|_| may_be_partial).zip(changes.as_ref());
+            let stamps = Stamps::begin(mark.and_then(|(mark, changes)| mark.since(changes)));
+            list.scan =
+                Scan { number, is_partial: order != Order::Unknown, stamps, ..Scan::default() };
+        });
+        self.commit()
+    }
+
+    /// A list in order of change that stops short can go on from its last change. Says if it does.
+    fn go_on_by_time(&self, scan: &Scan) -> Result<bool> {
+        let can_ask =
+            self.run.store.lock().changes.as_ref().is_some_and(|it| it.since_param.is_some());
+        let Some(stamps) = scan.stamps.continued().filter(|_| can_ask) else { return Ok(false) };
+        self.begin_scan(false)?;
+        self.with_list(|list| list.scan.stamps = stamps);
+        Ok(true)
+    }
+
+    /// Reads to the end of the scan, and says why that was the end. `None` means that a partial
+    /// scan cannot be trusted. Each page is stored while the next is fetched.
+    async fn scan(&self) -> Result<Result<Option<String>, PageError>> {
+        let (list, mut pager) = (self.with_list(|list| list.clone()), self.pager()?);
+        let changes = self.run.store.lock().changes.clone();
+        let since = changes.as_ref().zip(list.scan.stamps.since.as_ref());
+        if let Some((name, value, is_number)) =
+            since.and_then(|(changes, since)| changes.ask_from(since))
+        {
+            pager.set_parameter(name, &value, is_number);
+        }
+        let order = if list.scan.is_partial { list.order() } else { Order::Unknown };
+        let mut position = list.position.clone().unwrap_or_default();
+        let mut must_overlap = order == Order::OldestFirst && list.scan.met == 0;
+        pager.seek(position.clone());
+        let (mut committed, mut fetched) = (Instant::now(), pager.next_page().await);
+        let result = loop {
+            let page = match fetched {
+                Ok(Some(page)) => page,
+                Ok(None) => break Ok(position.end().map(|end| end.to_string())),
+                Err(error) => break Err(error),
+            };
+            position = page.next.clone();
+            self.announce(&page, &list);
+            let is_due = committed.elapsed() >= COMMIT_EVERY && self.origin.parent.is_none();
+            committed = if is_due { Instant::now() } else { committed };
+            let storing = self.store_page(page, is_due);
+            let intake;
+            (intake, fetched) = match order {
+                Order::Unknown => self.overlap(storing, pager.next_page()).await?,
+                _ => {
+                    let intake = storing.await?;
+                    if std::mem::take(&mut must_overlap) && !intake.starts_known {
+                        break Ok(None);
+                    }
+                    if order == Order::NewestFirst && intake.ends_overlap {
+                        break Ok(Some("records from the last run were reached".into()));
+                    }
+                    self.overlap(async { Ok(intake) }, pager.next_page()).await?
+                }
+            };
+            if self.origin.parent.is_none() {
+                self.run.control.add_done(intake.new);
+            }
+        };
+        self.commit().map(|()| result)
+    }
+
+    fn announce(&self, page: &Page, list: &List) {
+        let (is_own, is_first) = (self.origin.parent.is_none(), self.run.told.lock().is_empty());
+        if let Some(plan) =
+            page.next.plan().filter(|_| is_first && (is_own || !page.records.is_empty()))
+        {
+            self.run.tell_once(format!("Found {plan}."));
+        }
+        if is_own {
+            let total = page.total.filter(|_| list.runs == 0);
+            self.run.control.set_total(total.map(|total| total.saturating_sub(list.records)));
+        }
+    }
+
+    fn store_page(&self, page: Page, commit: bool) -> impl Future<Output = Result<Intake>> + use<> {
+        let (store, origin) = (self.run.store.clone(), self.origin.clone());
+        let is_small = origin.parent.is_some();
+        let work = move || {
+            let mut store = store.lock();
+            let intake = store.add(&origin, &page)?;
+            commit.then(|| store.commit()).transpose().map(|_| intake)
+        };
+        // A parent's page is stored at once, so that none is left to a thread when the job stops.
+        let task = if is_small { Err(work()) } else { Ok(tokio::task::spawn_blocking(work)) };
+        async {
+            match task {
+                Ok(task) => joined(task.await),
+                Err(stored) => stored,
+            }
+        }
+    }
+
+    /// Stores one page while the next is fetched, and makes a checkpoint if the fetch drags on.
+    async fn overlap<T>(
+        &self,
+        storing: impl Future<Output = Result<Intake>>,
+        fetching: impl Future<Output = T>,
+    ) -> Result<(Intake, T)> {
+        let mut fetching = Box::pin(fetching);
+        let (intake, early) =
+            tokio::join!(storing, tokio::time::timeout(COMMIT_EVERY, &mut fetching));
+        let intake = intake?;
+        if let Ok(fetched) = early {
+            return Ok((intake, fetched));
+        }
+        self.commit()?;
+        Ok((intake, fetching.await))
+    }
+
+    fn finish_run(&self, reason: String) -> Result<Result<String, PageError>> {
+        let changes = self.run.store.lock().changes.clone();
+        let caveats = self.with_list(|list| {
+            let scan = std::mem::take(&mut list.scan);
+            let caveats = caveats(&scan);
+            list.scan.number = scan.number;
+            list.trend = if scan.is_partial { list.trend.clone() } else { scan.trend };
+            list.last_page = scan.last_pages.front().cloned().or(list.last_page.take());
+            list.settled = Some((scan.last_total, list.records));
+            if let Some(changes) = &changes {
+                // A place among the changes is no place in the whole list.
+                list.last_page = list.last_page.as_ref().map(Position::rewound);
+                list.watermark = scan.stamps.conclude(changes, list.watermark.take());
+            }
+            (list.position, list.runs) = (None, list.runs + 1);
+            caveats
+        });
+        self.commit().map(|()| Ok(reason + &caveats))
+    }
+
+    /// The next run reads the whole list again, perhaps with other flags.
+    fn give_up(&self, error: PageError) -> Result<Result<String, PageError>> {
+        self.begin_scan(false)?;
+        self.with_list(|list| list.position = Some(Position::default()));
+        self.commit().map(|()| Err(error))
+    }
+}
+
+/// What a finished scan cannot vouch for, to follow the evidence of its end.
+fn caveats(scan: &Scan) -> String {
+    let mut text = String::new();
+    if scan.can_skip && scan.last_total.is_none() {
+        text += ". The list is paged by position and gives no total, so a deletion during the export could have hidden a record";
+    }
+    if scan.is_partial && scan.last_total.is_none() {
+        text += &format!(
+            ". A record that was committed late is missed if it lies more than {OVERLAP} places back"
+        );
+    }
+    if !scan.is_partial && matches!(scan.met, 1000 | 10_000) {
+        text += &format!(
+            ". Many searches stop at {} results, so check that this one does not",
+            scan.met
+        );
+    }
+    if scan.changed > 0 {
+        text += &format!(
+            ". {} records have changed since they were written, and were not written again; `changed_field` picks up changes",
+            scan.changed
+        );
+    }
+    text
+}

@@ -1,0 +1,168 @@
+//! Asks the API whether it has a row.
+
+use std::time::Duration;
+
+use paceline::{Client, ErrorKind, PageError, Pagers, Paging, RawJson};
+use serde_json::value::RawValue;
+
+use crate::sources::{Cells, cell};
+use crate::template::Template;
+
+/// A lookup that brings more pages than this is no lookup of one row.
+const MAX_PAGES: usize = 10;
+/// A record is searched this deep for a row's values.
+const MAX_DEPTH: usize = 8;
+
+/// How to find out whether a row whose outcome is unknown was stored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// A URL that finds the row's record. `{column}` is filled in from the row.
+    pub url: String,
+    /// How long a stored record may take to show there. An absence is believed only after that.
+    pub wait: Duration,
+}
+
+pub(super) struct Finder {
+    pagers: Pagers,
+    paging: Paging,
+    url: Template,
+}
+
+/// What a lookup brought.
+#[derive(Default)]
+pub(super) struct Found {
+    /// The ids of the records that hold the row's values.
+    pub(super) matches: Vec<Option<String>>,
+    /// Records that hold longer values with the row's in them, as a search for part of a word finds.
+    pub(super) neighbours: usize,
+    /// The ids of any others.
+    pub(super) others: Vec<Option<String>>,
+    /// The answer is one record, and so cannot show that there are two.
+    pub(super) is_single: bool,
+}
+
+impl Lookup {
+    /// A lookup that waits 20 s.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), wait: Duration::from_secs(20) }
+    }
+}
+
+impl Found {
+    pub(super) fn count(&self) -> usize {
+        self.matches.len() + self.neighbours + self.others.len()
+    }
+}
+
+/// A row's values for the places in a lookup's URL.
+pub(super) fn values_of(url: &Template, cells: &Cells) -> Vec<String> {
+    url.names()
+        .map(|name| cell(cells, name).and_then(RawJson::text).unwrap_or_default().into())
+        .collect()
+}
+
+impl Finder {
+    pub(super) fn new(client: &Client, url: Template, headers: http::HeaderMap) -> Self {
+        Self {
+            pagers: Pagers::new(client).of_one_kind(),
+            paging: Paging { headers, ..Paging::default() },
+            url,
+        }
+    }
+
+    pub(super) async fn find(&self, values: &[String]) -> Result<Found, PageError> {
+        let value_of =
+            |name: &str| Some(values[self.url.names().position(|it| it == name)?].clone());
+        let url = self.url.fill(value_of).map_err(PageError::Unreadable)?;
+        let mut pager = self.pagers.open(&url, self.paging.clone()).map_err(PageError::Request)?;
+        let mut found = Found::default();
+        for _ in 0..MAX_PAGES {
+            let page = match pager.next_page().await {
+                Ok(Some(page)) => page,
+                Ok(None) => return Ok(found),
+                Err(PageError::Request(error)) if error.kind() == ErrorKind::NotFound => {
+                    return Ok(found);
+                }
+                Err(error) => return Err(error),
+            };
+            let plan = page.next.plan().cloned().unwrap_or_default();
+            found.is_single = plan.is_one_record;
+            for record in &page.records {
+                let id = plan.id_of(record).or_else(|| Some(record.at("id")?.text()?.into()));
+                let holds = |test: fn(&str, &str) -> bool| {
+                    values
+                        .iter()
+                        .all(|value| has_text(record, &|text| test(text, value), MAX_DEPTH))
+                };
+                if holds(is_alike) {
+                    found.matches.push(id);
+                } else if holds(|text, value| text.to_lowercase().contains(&value.to_lowercase())) {
+                    found.neighbours += 1;
+                } else if id.is_some() || !plan.is_one_record {
+                    found.others.push(id);
+                }
+            }
+        }
+        Err(PageError::Faulty(format!("it brings more than {MAX_PAGES} pages")))
+    }
+
+    /// Whether it finds records for values that no row has, as when the API ignores the parameter.
+    pub(super) async fn finds_everything(&self, example: &[String]) -> Result<bool, PageError> {
+        let values: Vec<_> = example.iter().map(|value| made_up(value)).collect();
+        let value_of =
+            |name: &str| Some(values[self.url.names().position(|it| it == name)?].clone());
+        let url = self.url.fill(value_of).map_err(PageError::Unreadable)?;
+        let paging = Paging { style: Some(paceline::Style::Single), ..self.paging.clone() };
+        let mut pager =
+            self.pagers.clone().of_one_kind().open(&url, paging).map_err(PageError::Request)?;
+        match pager.next_page().await {
+            Ok(page) => Ok(page.is_some_and(|page| {
+                let is_single = page.next.plan().is_some_and(|plan| plan.is_one_record);
+                let is_record = |it: &RawValue| {
+                    it.at("id").is_some() || has_text(it, &|text| text == values[0], MAX_DEPTH)
+                };
+                page.records.iter().any(|record| !is_single || is_record(record))
+            })),
+            // An API that turns the value down has at least read it.
+            Err(PageError::Request(error))
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Validation) =>
+            {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn has_text(json: &RawValue, test: &dyn Fn(&str) -> bool, depth: usize) -> bool {
+    let members = || Some(json.members()?.into_iter().map(|(_, value)| value).collect());
+    match json.items().or_else(members) {
+        Some(inner) => depth > 0 && inner.iter().any(|value| has_text(value, test, depth - 1)),
+        None => json.text().is_some_and(|text| test(&text)),
+    }
+}
+
+/// APIs change the case of what they store, and the punctuation of numbers.
+fn is_alike(stored: &str, sent: &str) -> bool {
+    let digits = |text: &str| -> Option<String> {
+        let is_number = text.chars().all(|c| c.is_ascii_digit() || " ()+-".contains(c));
+        is_number.then(|| text.chars().filter(char::is_ascii_digit).collect())
+    };
+    let is_same_number =
+        digits(sent).filter(|it| it.len() > 6).is_some_and(|it| Some(it) == digits(stored));
+    stored.trim().to_lowercase() == sent.trim().to_lowercase() || is_same_number
+}
+
+/// A value of the same shape that no record is likely to have.
+fn made_up(value: &str) -> String {
+    let random = uuid::Uuid::new_v4();
+    match value {
+        _ if uuid::Uuid::try_parse(value).is_ok() => random.to_string(),
+        _ if value.bytes().all(|it| it.is_ascii_digit()) => {
+            (2_000_000_000 + random.as_u128() % 100_000_000).to_string()
+        }
+        _ if value.contains('@') => format!("x{:.12}@example.com", random.simple().to_string()),
+        _ => format!("x{:.12}", random.simple().to_string()),
+    }
+}
