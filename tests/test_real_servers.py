@@ -1,65 +1,10 @@
 """Jobs against other people's servers, with no paging flags, compared with what each one holds."""
 
-import csv
 import json
-import socket
 import sqlite3
-import subprocess
-import time
-import urllib.request
 from contextlib import closing
-from pathlib import Path
 
-from running import CACHE, Case
-
-BIN = CACHE / "servers/venv/bin"
-
-
-class RealServer(Case):
-    def setUp(self):
-        super().setUp()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
-
-    def prepare(self, *command):
-        subprocess.run(command, cwd=self.work, check=True, capture_output=True, timeout=120)
-
-    def start(self, *command):
-        log = self.enterContext((self.work / "server.log").open("w"))
-        server = subprocess.Popen(list(map(str, command)), cwd=self.work, stdout=log, stderr=log)
-        self.enterContext(server)
-        self.addCleanup(server.terminate)
-        for _ in range(1200):
-            self.assertIsNone(server.poll(), (self.work / "server.log").read_text())
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return
-            time.sleep(0.1)
-        self.fail("the server did not start")
-
-    def call(self, method, path, body=None, headers=None):
-        data = None if body is None else json.dumps(body).encode()
-        headers = {"Content-Type": "application/json", **(headers or {})}
-        request = urllib.request.Request(self.url + path, data, headers, method=method)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
-            return json.load(answer)
-
-    def write_lines(self, name, records):
-        (self.work / name).write_text("".join(json.dumps(record) + "\n" for record in records))
-
-    def export(self, path, *flags):
-        said = self.paceline("export", self.url + path, "-o", "out.jsonl", "--restart", *flags)
-        self.assertIn("Complete: ", said.stderr)
-        return [json.loads(line) for line in (self.work / "out.jsonl").read_text().splitlines()]
-
-    def outcomes(self):
-        with (self.work / "in.results.csv").open(encoding="utf-8-sig") as results:
-            return [row["outcome"] for row in csv.DictReader(results)]
-
-    def query(self, database, sql):
-        with closing(sqlite3.connect(self.work / database)) as connection:
-            return connection.execute(sql).fetchall()
+from real_server import APPS, BIN, LOOPBACK, RealServer
 
 
 class Synapse(RealServer):
@@ -97,15 +42,7 @@ class Synapse(RealServer):
 
 class Kinto(RealServer):
     def test_a_batch_is_reconciled_and_a_header_leads_through_the_list(self):
-        (self.work / "kinto.ini").write_text(
-            f"[server:main]\nuse = egg:waitress#main\nhost = 127.0.0.1\nport = {self.port}\n"
-            "[app:main]\nuse = egg:kinto\nkinto.paginate_by = 100\n"
-            "kinto.userid_hmac_secret = test\nmultiauth.policies = basicauth\n"
-            "kinto.bucket_create_principals = system.Everyone\n"
-            "kinto.bucket_write_principals = system.Everyone\n"
-        )
-        self.start(BIN / "pserve", "kinto.ini")
-        self.call("PUT", "/v1/buckets/shop", {})
+        self.start_kinto()
         self.call("PUT", "/v1/buckets/shop/collections/items", {})
         records = "/buckets/shop/collections/items/records"
         # Kinto refuses a record whose data is not an object.
@@ -172,8 +109,7 @@ class Scim(RealServer):
 
 class Strawberry(RealServer):
     def test_a_failed_mutation_is_rejected_and_a_nested_connection_is_exported_whole(self):
-        folder = Path(__file__).with_name("servers")
-        uvicorn = [BIN / "python", "-B", "-m", "uvicorn", "relay_app:app", "--app-dir", folder]
+        uvicorn = [BIN / "python", "-B", "-m", "uvicorn", "relay_app:app", "--app-dir", APPS]
         self.start(*uvicorn, "--port", self.port)
         mutation = "mutation($title: String!) { addBook(title: $title) { id } }"
         titles = [f"Book {n}" if n != 9 else " " for n in range(231)]
@@ -193,29 +129,11 @@ class Strawberry(RealServer):
 
 class Nginx(RealServer):
     def test_no_post_is_lost_or_repeated_when_http2_connections_are_retired(self):
-        conda = CACHE / "limiters/conda/bin"
-        self.prepare(
-            *[conda / "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"],
-            *["-keyout", "key.pem", "-out", "cert.pem", "-subj", "/CN=paceline.test"],
-            *["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"],
-        )
-        (self.work / "nginx.conf").write_text(f"""
-            user daemon; daemon off; master_process off; pid nginx.pid; events {{}}
-            http {{
-                log_format seen '$server_protocol $connection $uri';
-                access_log seen.log seen;
-                client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
-                scgi_temp_path temp; uwsgi_temp_path temp;
-                server {{
-                    listen 127.0.0.1:{self.port} ssl; http2 on;
-                    ssl_certificate cert.pem; ssl_certificate_key key.pem;
-                    location / {{ return 201 '{{"id":"$request_id"}}'; }}
-                }}
-            }}""")
-        self.start(conda / "nginx", "-p", self.work, "-c", "nginx.conf", "-e", "stderr")
-        self.env["SSL_CERT_FILE"] = str(self.work / "cert.pem")
+        self.make_certificate("server", *LOOPBACK)
+        self.start_nginx("""location / { return 201 '{"id":"$request_id"}'; }""")
+        self.env["SSL_CERT_FILE"] = str(self.work / "server.pem")
         self.write_lines("in.jsonl", ({"n": n} for n in range(5000)))
-        self.paceline("import", "in.jsonl", f"https://127.0.0.1:{self.port}/{{n}}")
+        self.paceline("import", "in.jsonl", f"{self.url}/{{n}}")
 
         seen = [line.split() for line in (self.work / "seen.log").read_text().splitlines()]
         protocols, connections, paths = zip(*seen, strict=True)

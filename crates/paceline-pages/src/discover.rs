@@ -49,6 +49,11 @@ impl<F: Fetch> Reader<F> {
                 Candidates::of(&page, &self.requests, &self.paging, evidence.has_signs());
             (evidence, candidates)
         };
+        let is_short = (first.count as u64) < self.position.longest_page;
+        if is_short && !evidence.has_leads() && evidence.has_no_cursor() {
+            evidence.stated_end =
+                evidence.stated_end.or(evidence.likely_end).or(Some(End::Unpaged));
+        }
         let candidates = if evidence.stated_end.is_some() { Vec::new() } else { candidates };
         if first.plan.id.is_none() && first.count > 0 && !candidates.is_empty() {
             first = self.with_volatile_members(first).await?;

@@ -78,6 +78,7 @@ impl<F: Fetch> Reader<F> {
 
     /// Carries on from a saved place.
     pub fn seek(&mut self, position: Position) {
+        self.siblings.iter().for_each(|siblings| siblings.on_seek(&position));
         self.recent = Recent::from_tail(&position.tail);
         (self.position, self.ahead, self.doubt, self.idle_pages) = (position, None, None, 0);
     }
@@ -95,6 +96,8 @@ impl<F: Fetch> Reader<F> {
             (None, None) => self.discover().await?,
             (None, Some(_)) => self.advance().await?,
         };
+        page.from.longest_page = self.position.longest_page;
+        page.next.longest_page = self.position.longest_page;
         self.siblings.iter().for_each(|siblings| siblings.on_page(&mut page));
         let is_idle = page.records.is_empty() || self.recent.has_page_with_ids(&page.keys);
         self.idle_pages = if is_idle { self.idle_pages + 1 } else { 0 };

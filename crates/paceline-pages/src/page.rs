@@ -202,6 +202,7 @@ impl<F: Fetch> Reader<F> {
         let tail = if records.is_empty() { from.tail.clone() } else { tail_of(&keys) };
         let step_is_json = step_is_json.unwrap_or_default();
         let next = Position {
+            longest_page: from.longest_page,
             plan: Some(page.plan),
             step,
             step_is_json,

@@ -43,6 +43,14 @@ impl Siblings {
         self.0.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Passes on the way of paging that an earlier run found.
+    pub(crate) fn on_seek(&self, position: &Position) {
+        let mut known = self.known();
+        if known.paged_plan().is_none() && position.plan.is_some() {
+            known.plan.clone_from(&position.plan);
+        }
+    }
+
     /// Takes note of a page, and ends its list there if short pages have always been the last.
     pub(crate) fn on_page(&self, page: &mut Page) {
         let mut known = self.known();

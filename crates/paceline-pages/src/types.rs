@@ -94,6 +94,8 @@ pub struct Position {
     pub(crate) tail: Vec<Key>,
     pub(crate) outlook: Outlook,
     pub(crate) end: Option<End>,
+    /// The most records that a page held in earlier scans. No page size cuts a shorter one off.
+    pub(crate) longest_page: u64,
 }
 
 /// What the page before a place said about the rest of the list.
@@ -223,7 +225,8 @@ impl Position {
     pub fn rewound(&self) -> Self {
         // A list that had one page may have grown since.
         let plan = self.plan.clone().filter(|plan| plan.style != Style::Single);
-        Self { plan, ..Self::default() }
+        let longest_page = self.plan.as_ref().map_or(0, |it| it.full_page).max(self.longest_page);
+        Self { plan, longest_page, ..Self::default() }
     }
 
     pub(crate) fn start_of(plan: Plan) -> Self {

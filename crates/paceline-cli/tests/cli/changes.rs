@@ -179,3 +179,27 @@ async fn following_asks_whether_a_page_has_changed() {
     finish(child).await.says("8 records");
     assert_eq!(api.seen().iter().filter(|seen| seen.status == 200).count(), 2);
 }
+
+#[tokio::test]
+async fn a_list_of_one_page_is_searched_for_more_only_when_it_is_as_long_as_ever() {
+    let (records, scratch) = (records(7, 1000), Scratch::new());
+    let served = records.clone();
+    let api = Mock::start(move |seen| {
+        let skipped = seen.number("page").unwrap_or(1).saturating_sub(1) * 13;
+        json(
+            200,
+            since(&served, seen, "since").into_iter().skip(skipped).take(13).collect::<Value>(),
+        )
+    })
+    .await;
+    let command = format!("export {}/items -o out {FLAGS}", api.url);
+    scratch.run(&command).await.exits(0);
+    for night in 1..=3 {
+        let before = api.count();
+        edit(&records, 2, "new", START + night * 10_000);
+        scratch.run(&command).await.exits(0).says("1 of them new");
+        assert_eq!(api.count() - before, 1);
+    }
+    records.lock().extend((100..130).map(|id| json!({"id": id, "updated": START + 50_000})));
+    scratch.run(&command).await.exits(0).says("30 of them new");
+}
