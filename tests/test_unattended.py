@@ -79,6 +79,17 @@ class Certificates(RealServer):
         self.assertEqual((self.work / "seen.log").read_text(), "")
 
 
+class SelfSigned(RealServer):
+    def test_a_server_s_own_certificate_is_trusted_only_if_named_and_for_its_name(self):
+        self.make_certificate("server", "-addext", "subjectAltName=IP:127.0.0.1")
+        self.make_certificate("other", "-addext", "subjectAltName=IP:127.0.0.1")
+        self.start_nginx("""location / { return 200 '[{"id":1}]'; }""")
+        self.assertEqual(self.export("/list", "--ca-cert", "server.pem"), [{"id": 1}])
+        for url, root in [(self.url, "other"), (f"https://localhost:{self.port}", "server")]:
+            done = self.paceline("export", url, "-o", "-", "--ca-cert", f"{root}.pem", code=1)
+            self.assertIn("invalid peer certificate", done.stderr)
+
+
 class NightlySync(RealServer):
     """Kinto's collections are the parents, and their records are the children."""
 

@@ -209,7 +209,7 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     }
     if unknown > 0 {
         say(
-            "To settle the unknown rows, run this again with --lookup URL. Or look for them at the API, and use --unknown resend or --unknown done.",
+            "A later run with --lookup looks for the unknown rows. Or look for them at the API, and use --unknown resend or --unknown done.",
         );
     }
     if unconfirmed > 0 {

@@ -159,10 +159,12 @@ impl JsonTemplate {
                 )
             }
             Self::Array(items) => {
-                format!(
-                    "[{}]",
-                    items.iter().filter_map(|it| it.filled(json_of)).collect::<Vec<_>>().join(",")
-                )
+                let has_content = |item: &&Self| {
+                    let names = item.names();
+                    names.is_empty() || names.into_iter().any(|name| json_of(name).is_some())
+                };
+                let items = items.iter().filter(has_content).filter_map(|it| it.filled(json_of));
+                format!("[{}]", items.collect::<Vec<_>>().join(","))
             }
             Self::Object(members) => {
                 let member = |(name, value): &(String, Self)| {

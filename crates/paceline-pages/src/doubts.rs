@@ -200,7 +200,7 @@ impl<F: Fetch> Reader<F> {
 }
 
 /// Page sizes are multiples of 5 or powers of two. Few lists end on one by chance.
-fn is_round(count: u64) -> bool {
+pub(crate) fn is_round(count: u64) -> bool {
     count >= 10 && (count.is_multiple_of(5) || count.is_power_of_two())
 }
 

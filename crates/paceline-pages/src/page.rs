@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use crate::clues::{Flag, step_of};
 use crate::overlap::{Key, Recent, tail_of};
-use crate::records::{Place, find_columns, find_id, find_records};
+use crate::records::{Place, find_columns, find_id, find_records, is_bare_envelope};
 use crate::request::{offset_in, with_offset};
 use crate::types::Outlook;
 use crate::view::{Field, LinkHeader, View};
@@ -84,8 +84,14 @@ impl<F: Fetch> Reader<F> {
                 .as_ref()
                 .filter(|_| records.iter().all(|it| plan.id_of(it).is_none()))
             {
-                return Err(PageError::Unreadable(format!("the records have no id at '{path}'")));
+                return Err(PageError::Faulty(format!("the records have no id at '{path}'")));
             }
+        }
+        let is_missing = |path: &&String| from.step.is_none() && view.at(path).is_none();
+        if let Some(path) = self.paging.total.as_ref().filter(is_missing)
+            && !records.is_empty()
+        {
+            return Err(PageError::Faulty(format!("the first page has no total at '{path}'")));
         }
         view.narrow_to(plan.records.as_deref().unwrap_or_default());
         if let Some(damage) = view.damage() {
@@ -265,7 +271,7 @@ fn is_empty_page(view: &View, plan: &Plan, from: &Position) -> bool {
         let values =
             fields.clone().filter(|field| field.value.text().is_some() && !is_about_paging(field));
         // A few members such as `kind` and `etag` may remain. With more, it is one record.
-        return view.body.is_blank()
+        return is_bare_envelope(view.body)
             || (fields.any(is_about_paging) && values.count() <= 3 && view.at("id").is_none());
     }
     let is_familiar = fields.all(|field| {

@@ -20,6 +20,7 @@ static OTHER_LISTS: Vocabulary = Vocabulary::new(
 static COLUMN_LISTS: Vocabulary =
     Vocabulary::new("columns cols fields headers column_names column_headers");
 static IDS: Vocabulary = Vocabulary::new("id uuid guid sid gid pk uid");
+static ABOUT_THE_ANSWER: Vocabulary = Vocabulary::new("kind etag context");
 static CREATED: Vocabulary = Vocabulary::new("created inserted");
 
 /// Where a page's records are.
@@ -108,6 +109,13 @@ fn is_among_keyed_records(view: &View, list: &Field) -> bool {
         !others.is_empty()
             && objects.len() + 1 >= members.len()
             && names(first).iter().any(is_shared)
+    })
+}
+
+/// Whether an object holds nothing, apart from what describes the answer itself.
+pub(crate) fn is_bare_envelope(body: &RawValue) -> bool {
+    body.members().is_some_and(|members| {
+        members.iter().all(|(name, it)| it.is_blank() || Words::of(name).end_in(&ABOUT_THE_ANSWER))
     })
 }
 

@@ -53,6 +53,11 @@ impl Requests {
         name_of(segments.find(|segment| !segment.is_empty()).unwrap_or_default())
     }
 
+    /// Whether a part of the URL's path is this name.
+    pub(crate) fn has_segment(&self, name: &Words) -> bool {
+        self.url.path().trim_end_matches(".json").split('/').any(|it| Words::of(it) == *name)
+    }
+
     /// The last name in the URL's path, which is often what the records are called.
     pub(crate) fn resource(&self) -> Words {
         let mut segments = self.url.path().trim_end_matches(".json").rsplit('/');

@@ -4,8 +4,9 @@ use paceline_core::json::RawJson;
 use paceline_core::words::Words;
 use serde_json::value::RawValue;
 
+use crate::doubts::is_round;
 use crate::overlap::Key;
-use crate::records::{Place, USUAL_LISTS, find_own_id, find_records};
+use crate::records::{Place, USUAL_LISTS, find_own_id, find_records, is_bare_envelope};
 use crate::view::View;
 use crate::{Answer, End, Fetch, Page, PageError, Plan, Position, Reader};
 
@@ -20,7 +21,7 @@ impl<F: Fetch> Reader<F> {
             Some(".") => Some(&*answer.body),
             Some(path) => answer.body.at(path),
             None if sibling.is_some() => None,
-            None => self.lone_record(&View::of(answer)),
+            None => self.lone_record(&View::of(answer))?,
         };
         let Some(record) = record.filter(|it| it.is_object() && !it.is_blank()) else {
             return Ok(None);
@@ -37,9 +38,12 @@ impl<F: Fetch> Reader<F> {
         }))
     }
 
-    fn lone_record<'a>(&self, view: &View<'a>) -> Option<&'a RawValue> {
+    fn lone_record<'a>(
+        &self,
+        view: &View<'a>,
+    ) -> Result<Option<&'a RawValue>, PageError<F::Error>> {
         let (body, resource) = (view.body, self.requests.resource());
-        let members = body.members()?;
+        let Some(members) = body.members() else { return Ok(None) };
         let has_id = |record: &RawValue| find_own_id(record, &resource).is_some();
         let mut wrapped = members.iter().map(|(_, value)| *value).filter(|it| has_id(it));
         let record = match (wrapped.next(), wrapped.next()) {
@@ -49,22 +53,42 @@ impl<F: Fetch> Reader<F> {
         };
         let is_paged =
             view.flag(None).is_some() || view.says_no_next() || view.next_links().next().is_some();
-        let names_itself = record.members()?.iter().any(|(_, value)| {
-            value.text().is_some_and(|text| text == self.requests.last_segment())
-        });
+        let holds = |text: &str| {
+            record.members().into_iter().flatten().any(|(_, it)| it.text().as_deref() == Some(text))
+        };
+        // A URL that ends in a record's own key asks for that record.
+        let names_itself = holds(&self.requests.last_segment());
         let is_list = |path: &String| {
             let name = Words::of(path.rsplit('.').next().unwrap_or_default());
             let holds_objects = body.at(&format!("{path}[0]")).is_none_or(RawJson::is_object);
-            let is_expected = name == resource || USUAL_LISTS.contains(name.as_str());
-            !(names_itself && has_id(record)) && (is_expected || (holds_objects && !has_id(record)))
+            let is_expected =
+                self.requests.has_segment(&name) || USUAL_LISTS.contains(name.as_str());
+            match (names_itself, has_id(record)) {
+                (true, true) => false,
+                (false, false) => is_expected || holds_objects,
+                _ => is_expected,
+            }
+        };
+        let is_asked_for =
+            names_itself || self.requests.parameters().iter().any(|it| holds(&it.value));
+        let may_be_a_page = |path: &str| {
+            let items = body.at(path).and_then(RawJson::items).unwrap_or_default();
+            !is_asked_for && is_round(items.len() as u64) && items[0].is_object()
         };
         let is_one = match find_records(view, &resource) {
             _ if is_paged && !(names_itself && has_id(record)) => false,
+            Place::At(path) if !is_list(&path) && may_be_a_page(&path) => {
+                return Err(PageError::Unreadable(format!(
+                    "the answer may be one record (at '.') or a page of records (at '{path}')"
+                )));
+            }
             Place::At(path) => !is_list(&path),
             Place::Ambiguous(paths) => !paths.iter().any(is_list),
             // Some APIs leave an empty list out, and give only its count.
-            Place::Nowhere => has_id(record) || view.total(0, &resource) != Some(0),
+            Place::Nowhere => {
+                has_id(record) || !(view.total(0, &resource) == Some(0) || is_bare_envelope(body))
+            }
         };
-        is_one.then_some(record)
+        Ok(is_one.then_some(record))
     }
 }

@@ -203,3 +203,27 @@ async fn a_list_of_one_page_is_searched_for_more_only_when_it_is_as_long_as_ever
     records.lock().extend((100..130).map(|id| json!({"id": id, "updated": START + 50_000})));
     scratch.run(&command).await.exits(0).says("30 of them new");
 }
+
+#[tokio::test]
+async fn a_feed_of_present_states_gets_a_line_when_a_value_changes_back() {
+    let (records, scratch) = (records(1, 0), Scratch::new());
+    let served = records.clone();
+    let api = Mock::start(move |_| json(200, json!({"value": *served.lock(), "total": 1}))).await;
+    for name in ["a", "b", "a", "a"] {
+        edit(&records, 0, name, START);
+        scratch.run(&format!("export {}/users/delta -o out --incremental", api.url)).await.exits(0);
+    }
+    let names: Vec<_> = scratch.lines("out").iter().map(|it| it["name"].clone()).collect();
+    assert_eq!(names, ["a", "b", "a"]);
+}
+
+#[tokio::test]
+async fn a_since_parameter_that_would_drop_a_filter_is_refused() {
+    let api = by_offset(&records(3, 1)).await;
+    let command =
+        format!("export {}/items?q=type:bug -o out --incremental --changed-field updated", api.url);
+    let run = async |text| Scratch::new().run(&format!("{command} --since-param {text}")).await;
+    run("q=updated>{since}").await.exits(2).says("type:bug");
+    assert_eq!(api.count(), 0);
+    run("q=type:bug,updated>{since}").await.exits(0);
+}

@@ -214,3 +214,57 @@ async fn a_list_that_fills_one_page_or_has_short_pages_hides_no_child_of_another
         assert_eq!(pairs(&scratch), (expected, expected));
     }
 }
+
+async fn export_children(path: &str, script: fn(&Seen) -> Value) -> (Ran, Vec<Value>) {
+    let (api, scratch) = (Mock::start(move |seen| json(200, script(seen))).await, Scratch::new());
+    scratch.write("in.jsonl", parents(4));
+    let ran = scratch.run(&format!("export {}{path} --for-each in.jsonl -o -", api.url)).await;
+    let lines = ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    (ran, lines)
+}
+
+#[tokio::test]
+async fn an_envelope_with_its_empty_list_left_out_is_no_record() {
+    let scripts: [fn(&Seen) -> Value; 2] = [
+        |seen| json!({"data": Some(children_of(seen)).filter(|_| parent_in(seen) % 2 == 1)}),
+        |seen| match parent_in(seen) % 2 {
+            1 => json!({"kind": "list", "etag": "a", "items": children_of(seen)}),
+            _ => json!({"kind": "list", "etag": "b"}),
+        },
+    ];
+    for script in scripts {
+        let (ran, lines) = export_children("/posts/{id}/comments", script).await;
+        ran.exits(0);
+        assert!(lines.len() == 4 && lines.iter().all(|it| it["id"].is_u64()), "{lines:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_object_that_holds_the_key_in_its_url_is_one_record_whatever_lists_it_has() {
+    let order = |seen: &Seen| json!({"number": parent_in(seen), "lines": children_of(seen)});
+    let (ran, lines) = export_children("/orders/{id}", order).await;
+    ran.exits(0);
+    assert!(lines.len() == 4 && lines.iter().all(|it| it["lines"].is_array()), "{lines:?}");
+}
+
+#[tokio::test]
+async fn an_object_with_an_id_and_a_full_page_in_it_is_not_taken_for_one_record() {
+    let page = |_: &Seen| json!({"Id": "request", "Invoices": (0..100).map(|id| json!({"id": id})).collect::<Value>()});
+    export_children("/contacts/{id}/bills", page).await.0.exits(4).says("(at 'Invoices')");
+}
+
+#[tokio::test]
+async fn a_later_run_that_finds_every_parent_gone_fails_each_time() {
+    let api = Mock::start(|seen| match seen.index {
+        ..3 => json(200, json!({"id": parent_in(seen)})),
+        _ => json(404, "{}"),
+    })
+    .await;
+    let scratch = Scratch::new();
+    scratch.write("in.jsonl", parents(3));
+    let command = format!("export {}/posts/{{id}} -o out --incremental", api.url);
+    scratch.run(&command).await.exits(2).says("needs --for-each");
+    for code in [0, 1, 1] {
+        scratch.run(&format!("{command} --for-each in.jsonl")).await.exits(code);
+    }
+}

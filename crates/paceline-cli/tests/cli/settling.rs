@@ -179,3 +179,52 @@ async fn a_wrong_template_or_second_url_is_refused_before_anything_is_sent() {
     }
     assert_eq!(api.count(), 0);
 }
+
+#[tokio::test]
+async fn a_search_for_parts_that_brings_only_ids_settles_nothing() {
+    let (api, _) = flaky(|email, all| {
+        let found = all.iter().filter(|it| it["email"].as_str().unwrap().contains(email));
+        json(200, found.map(|it| json!({"id": it["id"]})).collect::<Value>())
+    })
+    .await;
+    import(&api, ROWS).await.exits(3).says("2 unknown");
+}
+
+#[tokio::test]
+async fn an_older_record_with_other_content_is_not_taken_for_the_row() {
+    let (api, stored) = flaky(|email, all| json(200, json!(exact(email, all)))).await;
+    stored.lock().push((Instant::now(), json!({"id": 90, "email": "ann@x.io", "name": "Other"})));
+    import(&api, "email,name\nann@x.io,Ann\nlast@x.io,Last\n").await.exits(3).says("1 unknown");
+}
+
+#[tokio::test]
+async fn a_row_that_the_api_stored_in_lower_case_is_found() {
+    let api = Mock::start(|seen| match seen.query("email") {
+        Some(email) => json(200, json!(exact(&email, vec![json!({"id": 1, "email": "ann@x.io"})]))),
+        None => json(504, "{}"),
+    })
+    .await;
+    import(&api, "email\nAnn@X.io\n").await.exits(0).says("1 done");
+}
+
+#[tokio::test]
+async fn an_update_through_the_answer_s_id_is_sent_again_when_a_value_changes_back() {
+    for key in ["", "--key email"] {
+        let plans = Arc::new(Mutex::new(Vec::new()));
+        let (patched, scratch) = (plans.clone(), Scratch::new());
+        let api = Mock::start(move |seen| match seen.method == "POST" {
+            true => json(409, json!({"id": 7})),
+            false => {
+                patched.lock().push(seen.json()["plan"].clone());
+                json(200, seen.json())
+            }
+        })
+        .await;
+        for plan in ["free", "pro", "free", "free"] {
+            scratch.write("in.csv", format!("email,plan\nann@x.io,{plan}\n"));
+            let update = "--on-conflict 'PATCH /people/{answer.id}'";
+            scratch.run(&format!("import in.csv {}/people {update} {key}", api.url)).await.exits(0);
+        }
+        assert_eq!(*plans.lock(), ["free", "pro", "free"]);
+    }
+}

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use jiff::civil::DateTime;
+use jiff::fmt::strtime;
+use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use paceline::RawJson;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use url::Url;
 
 /// Microseconds in a second. Times are ranked in microseconds since 1970.
 const SECOND: i64 = 1_000_000;
@@ -24,7 +27,7 @@ pub struct Changes {
     /// The path of a record's time of change, or of a number that grows with each change.
     pub field: String,
     /// The parameter that asks for records from such a time on: a name, or `NAME=TEXT` where the
-    /// text has `{since}` or `{since_epoch}` in it. With none, every record is read.
+    /// text has `{since}`, `{since_epoch}` or `{since:FORMAT}` in it. With none, every record is read.
     pub since_param: Option<String>,
     /// How much earlier than the last change to ask from, for changes that were committed late.
     pub overlap: Duration,
@@ -77,13 +80,23 @@ impl Changes {
         Self { field: field.into(), since_param: None, overlap: Duration::from_secs(60) }
     }
 
-    pub(super) fn check(&self) -> Result<(), &'static str> {
-        let (name, text) = self.parameter().unwrap_or(("since", "{since}"));
-        match name.is_empty() || !(text.contains("{since}") || text.contains("{since_epoch}")) {
-            true => Err(
-                "`since_param` is a name, or NAME=TEXT with {since} or {since_epoch} in the text",
-            ),
-            false => Ok(()),
+    /// Checks the parameter against the list's own request.
+    pub(super) fn check(&self, url: &Url, body: Option<&RawValue>) -> Result<(), String> {
+        let Some((name, text)) = self.parameter() else { return Ok(()) };
+        let example = Stamp::parse(serde_json::from_str("1600000000").expect("it is JSON"));
+        let filled = example.and_then(|example| example.fill_in(text));
+        if name.is_empty() || filled.is_none_or(|filled| filled == text) {
+            return Err("`since_param` is a name, or NAME=TEXT with {since}, {since_epoch} or {since:FORMAT} in the text".into());
+        }
+        let in_query = url.query_pairs().find(|(it, _)| it == name).map(|(_, value)| value);
+        let given = in_query.or_else(|| body?.at(name)?.text()).unwrap_or_default();
+        let is_time = |word: &str| word.bytes().filter(u8::is_ascii_digit).count() >= 4;
+        let is_lost = |word: &&str| !text.contains(word) && !is_time(word);
+        match given.split_whitespace().find(is_lost).filter(|_| !text.starts_with("{since")) {
+            Some(word) => Err(format!(
+                "`since_param` replaces the request's own {name}, and would drop {word:?} from it; repeat that in its text"
+            )),
+            None => Ok(()),
         }
     }
 
@@ -95,8 +108,7 @@ impl Changes {
     /// The parameter's name and value, and whether that is a number.
     pub(super) fn ask_from(&self, since: &Stamp) -> Option<(&str, String, bool)> {
         let (name, text) = self.parameter()?;
-        let epoch = since.rank.div_euclid(SECOND).to_string();
-        let value = text.replace("{since}", &since.text).replace("{since_epoch}", &epoch);
+        let value = since.fill_in(text)?;
         Some((name, value, text == "{since_epoch}" || (text == "{since}" && since.is_number)))
     }
 
@@ -132,6 +144,22 @@ impl Stamp {
                 .map(|it| (it.timestamp(), it.timestamp().to_string()))?,
         };
         Some(Self { rank: time.as_microsecond(), text, is_number, unit: None, is_time: true })
+    }
+
+    /// The text with its places filled in, unless a format in it is not valid.
+    fn fill_in(&self, text: &str) -> Option<String> {
+        let seconds = self.rank.div_euclid(SECOND);
+        let mut text =
+            text.replace("{since}", &self.text).replace("{since_epoch}", &seconds.to_string());
+        while let Some((before, rest)) = text.split_once("{since:") {
+            let (format, after) = rest.split_once('}')?;
+            // An API reads a time with no zone in the zone that it writes.
+            let as_written = self.text.get(..19).filter(|_| self.unit.is_none());
+            let in_utc = || Some(Offset::UTC.to_datetime(Timestamp::from_second(seconds).ok()?));
+            let time = as_written.and_then(|it| it.parse().ok()).or_else(in_utc)?;
+            text = format!("{before}{}{after}", strtime::format(format, time).ok()?);
+        }
+        Some(text)
     }
 
     /// An earlier stamp, spelt as this one is, and no later than `rank`.
@@ -299,6 +327,14 @@ mod tests {
             let given = stamp(given);
             assert_eq!(given.moved_to(given.rank - 60 * SECOND).unwrap().text, expected);
         }
+    }
+
+    #[test]
+    fn a_format_keeps_the_zone_that_the_api_writes() {
+        let text = "updated >= '{since:%Y-%m-%d %H:%M}'";
+        let filled = |json| stamp(json).fill_in(text).unwrap();
+        assert_eq!(filled(r#""2020-03-01T10:07:30.120-0800""#), "updated >= '2020-03-01 10:07'");
+        assert_eq!(filled("1600000060"), "updated >= '2020-09-13 12:27'");
     }
 
     #[test]

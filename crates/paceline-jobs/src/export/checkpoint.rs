@@ -73,6 +73,8 @@ pub(super) struct List {
     pub(super) has_shared_ids: bool,
     /// Its records are changes, so one with a known id is news.
     pub(super) is_feed: bool,
+    /// One scan of it has met an id twice, so it is a log of all changes.
+    pub(super) has_recurring_ids: bool,
     pub(super) watermark: Option<Watermark>,
     /// The pass in which a parent's list last ended, and a digest of the parent's record then.
     pub(super) finished: Option<(i64, String)>,

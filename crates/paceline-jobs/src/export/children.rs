@@ -169,7 +169,7 @@ impl<'a> Children<'a> {
         let list = store.list(Some(&row.parent));
         let is_missing = matches!(&result, Err(PageError::Request(error)) if is_gone(error));
         // A parent that is missing while none has been found may only have the wrong URL.
-        if result.is_ok() || (is_missing && (has_records || pass.tally.read > 0)) {
+        if result.is_ok() || (is_missing && pass.tally.read > 0) {
             (list.finished, list.position) = (Some((number, row.content.to_string())), None);
         }
         store.close_list(&row.parent)?;
@@ -219,7 +219,7 @@ impl<'a> Children<'a> {
     fn conclude(&self, mut pass: Pass) -> Result<(Ending, bool)> {
         let mut store = self.run.store.lock();
         let (checkpoint, tally) = (&mut store.checkpoint, pass.tally);
-        if tally.gone > 0 && tally.gone == tally.total && checkpoint.list.records == 0 {
+        if tally.gone == tally.total && tally.gone > u64::from(checkpoint.list.records > 0) {
             pass.policy.halt(wrong_url(tally.gone));
         }
         let needs_credential = pass.policy.needs_credential();

@@ -242,6 +242,16 @@ impl Seen<'_> {
         Ok(MetId { is_repeat, is_of_two_types: is_repeat && !typed.0, is_stale })
     }
 
+    /// Whether a record differs from the last one that was met with its id, and whether this scan
+    /// met that one.
+    pub(super) fn meet_latest(&self, record: &RawValue) -> Result<(bool, bool)> {
+        let Keys { id, content, .. } = self.keys(record, None);
+        let key = digest([&id.0[..], b"latest"]);
+        let (old, run, scan) = (self.find(key)?, self.run, self.scan);
+        self.save(key, Row { written: 0, run, scan, met: 0, content, content_scan: 0 })?;
+        Ok(old.map_or((false, false), |old| (old.content != content, old.scan == scan)))
+    }
+
     /// What a record's row is known by: its parent and its id, or else its content and which of
     /// those alike it is.
     pub(super) fn row_key(&self, record: &RawValue, nth: i64) -> String {

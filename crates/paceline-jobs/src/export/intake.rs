@@ -107,9 +107,16 @@ impl Store {
                 list.has_shared_ids |=
                     matches!(met.meeting, Meeting::NewWithSharedId | Meeting::WrittenAfterAll);
             }
-            if !id.is_stale && (met.meeting.is_new() || replaces) {
+            let mut is_new = met.meeting.is_new();
+            if list.is_feed && !replaces && !scan.is_partial {
+                // A feed that lists each id once shows its present state, which may be an earlier one again.
+                let (has_changed, is_repeat) = seen.meet_latest(record)?;
+                list.has_recurring_ids |= is_repeat;
+                is_new |= has_changed && !list.has_recurring_ids;
+            }
+            if !id.is_stale && (is_new || replaces) {
                 let is_added = self.sink.write(Entry { record, key: &key })?;
-                let is_news = is_added || met.meeting.is_new();
+                let is_news = is_added || is_new;
                 list.records += u64::from(is_added);
                 intake.new += usize::from(is_news);
                 self.updated += u64::from(is_news && !is_added);
@@ -212,6 +219,8 @@ impl Store {
             if plan.is_id_guessed && parent.is_some() {
                 plan.id = None;
             }
+            // Under the identity of a parent's one record, all of a list's records would be the same.
+            self.checkpoint.identity.take_if(|it| it.is_one_record && !plan.is_one_record);
             plan = self.checkpoint.identity.get_or_insert(plan).clone();
         }
         let field = self.changes.as_ref().map(|it| format!(" {:?}", it.field));

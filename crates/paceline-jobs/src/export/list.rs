@@ -234,7 +234,8 @@ impl ListRun<'_> {
         if let Some(plan) =
             page.next.plan().filter(|_| is_first && (is_own || !page.records.is_empty()))
         {
-            self.run.tell_once(format!("Found {plan}."));
+            let whose = if is_own { "" } else { " for one parent" };
+            self.run.tell_once(format!("Found {plan}{whose}."));
         }
         if is_own {
             let total = page.total.filter(|_| list.runs == 0);

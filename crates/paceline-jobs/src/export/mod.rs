@@ -197,10 +197,18 @@ impl Export {
 
     fn check(&self) -> Result<Url> {
         let invalid = |why: &str| JobError::Input(why.into());
-        self.changes.iter().try_for_each(Changes::check).map_err(invalid)?;
         let url = Url::parse(self.url.trim())
             .map_err(|it| invalid(&format!("the URL is not valid: {it}")))?;
+        let body = self.paging.body.as_deref();
+        self.changes.iter().try_for_each(|it| it.check(&url, body)).map_err(|it| invalid(&it))?;
+        let is_place =
+            |part: &str| part.starts_with('{') && part.ends_with('}') && !part.contains(['"', ':']);
         match () {
+            () if self.for_each.is_none() && self.url.split(['/', '?', '&', '=']).any(is_place) => {
+                Err(invalid(
+                    "the URL has a place in braces, which needs `for_each`; write a real brace as %7B",
+                ))
+            }
             () if !matches!(url.scheme(), "http" | "https") => {
                 Err(invalid("the URL must start with http:// or https://"))
             }

@@ -71,7 +71,30 @@ impl Finder {
         }
     }
 
-    pub(super) async fn find(&self, values: &[String]) -> Result<Found, PageError> {
+    /// `row` is the JSON that was sent, if a record must agree with it.
+    pub(super) async fn find(
+        &self,
+        values: &[String],
+        row: Option<&RawValue>,
+    ) -> Result<Found, PageError> {
+        let found = self.search(values, row).await?;
+        // Some APIs tidy what they store, but not what they are asked for.
+        let tidy: Vec<_> = values.iter().map(|it| it.trim().to_lowercase()).collect();
+        if found.count() > 0 || tidy == values { Ok(found) } else { self.search(&tidy, row).await }
+    }
+
+    /// Whether part of a stored row's values finds it too.
+    pub(super) async fn finds_parts(&self, stored: &[String]) -> Result<bool, PageError> {
+        let parts: Vec<String> = stored.iter().map(|it| it.chars().skip(1).collect()).collect();
+        match self.search(&parts, None).await {
+            Ok(found) => Ok(found.count() > 0),
+            Err(PageError::Request(error)) if error.kind() == ErrorKind::Validation => Ok(false),
+            Err(PageError::Unreadable(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn search(&self, values: &[String], row: Option<&RawValue>) -> Result<Found, PageError> {
         let value_of =
             |name: &str| Some(values[self.url.names().position(|it| it == name)?].clone());
         let url = self.url.fill(value_of).map_err(PageError::Unreadable)?;
@@ -95,7 +118,9 @@ impl Finder {
                         .iter()
                         .all(|value| has_text(record, &|text| test(text, value), MAX_DEPTH))
                 };
-                if holds(is_alike) {
+                if holds(is_alike) && row.is_some_and(|row| contradicts(record, row, values)) {
+                    found.others.push(id);
+                } else if holds(is_alike) {
                     found.matches.push(id);
                 } else if holds(|text, value| text.to_lowercase().contains(&value.to_lowercase())) {
                     found.neighbours += 1;
@@ -141,6 +166,21 @@ fn has_text(json: &RawValue, test: &dyn Fn(&str) -> bool, depth: usize) -> bool 
         Some(inner) => depth > 0 && inner.iter().any(|value| has_text(value, test, depth - 1)),
         None => json.text().is_some_and(|text| test(&text)),
     }
+}
+
+/// Whether a record and a row have other words in common fields, and agree in none. APIs respell
+/// numbers and dates, so only words count.
+fn contradicts(record: &RawValue, row: &RawValue, sought: &[String]) -> bool {
+    let words = |json: &RawValue| {
+        let text = json.text().filter(|_| json.get().starts_with('"'))?.into_owned();
+        text.starts_with(char::is_alphabetic).then_some(text)
+    };
+    let agreements: Vec<bool> = (row.members().into_iter().flatten())
+        .filter_map(|(name, sent)| Some((words(record.at(&name)?)?, words(sent)?)))
+        .filter(|(_, sent)| !sought.iter().any(|it| is_alike(it, sent)))
+        .map(|(stored, sent)| is_alike(&stored, &sent))
+        .collect();
+    !agreements.is_empty() && !agreements.contains(&true)
 }
 
 /// APIs change the case of what they store, and the punctuation of numbers.

@@ -63,7 +63,8 @@ impl Plan {
                 .map_err(mistake("on_conflict"))
         });
         let on_conflict = on_conflict.transpose()?;
-        let is_upsert = on_conflict.as_ref().is_some_and(|(_, url)| url.names().next().is_some());
+        let names_records = |url: &Template| url.names().next().is_some() || !import.key.is_empty();
+        let is_upsert = on_conflict.as_ref().is_some_and(|(_, url)| names_records(url));
         Ok(Self {
             is_update: is_upsert || (changes_a_record && (has_row_urls || !import.key.is_empty())),
             envelope: Envelope {
@@ -91,9 +92,14 @@ impl Plan {
         })
     }
 
-    /// Every URL that a row fills in. The first that has places names the record that it changes.
+    /// Where a row may be sent. The first that has places names the record that it changes.
+    pub(super) fn write_urls(&self) -> impl Iterator<Item = &Template> {
+        self.on_conflict.iter().map(|(_, url)| url).chain([&self.url])
+    }
+
+    /// Every URL that a row fills in.
     pub(super) fn urls(&self) -> impl Iterator<Item = &Template> {
-        self.on_conflict.iter().map(|(_, url)| url).chain([&self.url]).chain(&self.lookup)
+        self.write_urls().chain(&self.lookup)
     }
 
     /// A row's JSON, and how many of its members are null.
@@ -128,6 +134,11 @@ impl Plan {
         }
         if self.is_update && !self.import.is_rejects_file() {
             self.keep_updates_in_order(journal)?;
+        } else if self.on_conflict.is_some() && !self.import.is_rejects_file() {
+            // A row that has left the file may have been overwritten, so it is sent if it comes back.
+            let forget = "UPDATE outcomes SET status = 'pending'
+                WHERE status = 'done' AND content NOT IN (SELECT content FROM input)";
+            journal.revise(forget, [])?;
         }
         let due =
             journal.ledger.count(&format!("SELECT count(*) FROM items WHERE {}", self.is_due()))?;

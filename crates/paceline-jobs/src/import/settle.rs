@@ -3,6 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use paceline::{Client, PageError};
 use rusqlite::params;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::lookup::{Finder, Found, values_of};
@@ -36,6 +37,8 @@ struct Sought {
     id: ItemId,
     seq: i64,
     values: Vec<String>,
+    /// Its JSON, unless it is meant to update an older record.
+    json: Option<Box<RawValue>>,
     /// The id that the API gave it.
     stored_as: Option<String>,
     /// How many rows with the same values are stored, and how many are unknown.
@@ -133,8 +136,8 @@ impl<'a> Settler<'a> {
         }
         let latest = "JOIN (SELECT content, nth, rowid AS turn FROM outcomes WHERE status = 'done') USING (content, nth) ORDER BY turn DESC";
         let witnesses = self.rows(&journal.ledger, &format!("{latest} LIMIT {WITNESSES}"))?;
-        let is_echoed = match self.prove(&witnesses, quiet_since).await {
-            Ok(Ok(is_echoed)) => is_echoed,
+        let must_echo = match self.prove(&witnesses, quiet_since).await {
+            Ok(Ok(must_echo)) => must_echo,
             Ok(Err(why)) => return Ok(Err(why.into())),
             Err(error) => return failed(error),
         };
@@ -142,7 +145,7 @@ impl<'a> Settler<'a> {
             Ok(found) => self
                 .record(
                     journal,
-                    rows.iter().zip(found).map(|(row, it)| (row, row.verdict(it, is_echoed))),
+                    rows.iter().zip(found).map(|(row, it)| (row, row.verdict(it, must_echo))),
                 )
                 .map(Ok),
             Err(error) => failed(error),
@@ -150,7 +153,7 @@ impl<'a> Settler<'a> {
     }
 
     /// Waits until the lookup finds a row that was stored about as late as the unknown ones. Says
-    /// whether its records show the values that they were found by.
+    /// whether a record must show a row's values to be that row's.
     async fn prove(
         &self,
         witnesses: &[Sought],
@@ -173,7 +176,9 @@ impl<'a> Settler<'a> {
             for (row, found) in witnesses.iter().zip(self.find_all(witnesses).await?) {
                 let is_own = |id: &Option<String>| row.stored_as.is_none() || *id == row.stored_as;
                 if !found.matches.is_empty() || matches!(&found.others[..], [id] if is_own(id)) {
-                    return Ok(Ok(!found.matches.is_empty()));
+                    let must_echo =
+                        !found.matches.is_empty() || self.finder.finds_parts(&row.values).await?;
+                    return Ok(Ok(must_echo));
                 }
             }
         }
@@ -183,8 +188,10 @@ impl<'a> Settler<'a> {
     }
 
     async fn find_all(&self, rows: &[Sought]) -> Result<Vec<Found>, PageError> {
-        let lookups: Vec<_> =
-            rows.iter().map(|row| Box::pin(self.finder.find(&row.values))).collect();
+        let lookups: Vec<_> = rows
+            .iter()
+            .map(|row| Box::pin(self.finder.find(&row.values, row.json.as_deref())))
+            .collect();
         stream::iter(lookups).buffered(WINDOW).try_collect().await
     }
 
@@ -198,10 +205,13 @@ impl<'a> Settler<'a> {
                 let seq = row.get(3)?;
                 let (done, unknown): (u32, u32) =
                     ledger.db.prepare_cached(alike)?.query_row([seq], |it| it.try_into())?;
+                let cells = from_json(row, 4)?;
+                let body = self.plan.body(&cells).ok().filter(|_| self.plan.on_conflict.is_none());
                 rows.push(Sought {
+                    json: body.and_then(|(json, _)| RawValue::from_string(json).ok()),
                     id: ledger::item_id(row)?,
                     seq,
-                    values: values_of(self.url, &from_json(row, 4)?),
+                    values: values_of(self.url, &cells),
                     stored_as: row.get(5)?,
                     done: done as usize,
                     unknown: unknown as usize,
@@ -237,8 +247,8 @@ impl<'a> Settler<'a> {
 }
 
 impl Sought {
-    fn verdict(&self, mut found: Found, is_echoed: bool) -> Verdict {
-        if !is_echoed && found.count() == 1 {
+    fn verdict(&self, mut found: Found, must_echo: bool) -> Verdict {
+        if !must_echo && found.count() == 1 {
             found.matches.append(&mut found.others);
         }
         let count = found.matches.len();

@@ -80,7 +80,7 @@ pub(super) fn stage(plan: &Plan, file: &Path, ledger: &Ledger) -> Result<Staged>
 fn identity(plan: &Plan, cells: &Cells) -> Result<Digest, String> {
     let key = &plan.import.key;
     let by_cells = || digest_of(key, cells, with_plain_line_ends);
-    let named = plan.urls().find(|url| url.names().next().is_some());
+    let named = plan.write_urls().find(|url| url.names().next().is_some());
     let Some(url) = named.filter(|_| plan.is_update) else { return by_cells() };
     let names = url.names().map(|name| cell(cells, name).map(text_of).unwrap_or_default());
     let by_key = (!key.is_empty()).then(by_cells).transpose()?;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use http::Request;
-use paceline::{Body, ErrorKind, Options, Pacer, Preset, Profile, Report, Token};
+use paceline::{
+    Body, BoxError, ErrorKind, Options, Outgoing, Pacer, Preset, Profile, Readiness, Report, Token,
+};
 
 use crate::mock::*;
 
@@ -111,6 +113,48 @@ async fn credentials_are_attached_after_the_wait_and_refreshed_once_for_all() {
         (api.seen().len(), fetches.load(Ordering::SeqCst), api.pacer.status().len()),
         (21, 2, 1)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_renewal_holds_no_permit() {
+    let provider = || async {
+        sleep(30.0).await;
+        Ok(Token::new("dummy-token", Some(seconds(5.0))))
+    };
+    let builder = Pacer::builder().quota("both").concurrency(1).bearer_from(URL, provider);
+    let api = Api::with(builder, |_| reply(200));
+    api.get_all(1).await;
+    sleep(10.0).await;
+    let renewing = tokio::spawn(api.get());
+    sleep(1.0).await;
+    api.get_with("https://other.test/open", Options::new()).await.unwrap();
+    assert!(api.now() < 42.0 && !renewing.is_finished(), "{}", api.now());
+    assert_eq!(renewing.await.unwrap().unwrap().status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_auth_signs_each_attempt_afresh_and_sees_its_body() {
+    struct Signer(AtomicU32);
+    impl paceline::Auth for Signer {
+        fn authorize(&self, attempt: &mut Outgoing) -> Result<Readiness, BoxError> {
+            let (nonce, length) =
+                (self.0.fetch_add(1, Ordering::SeqCst), attempt.body.unwrap().len());
+            let signature = format!("{nonce} {} {} {length}", attempt.method, attempt.path);
+            attempt.headers.insert("authorization", signature.parse()?);
+            Ok(Readiness::Ready)
+        }
+
+        fn account(&self) -> Option<String> {
+            Some("shop".into())
+        }
+    }
+    let api = Api::with(Pacer::builder().auth(URL, Signer(0.into())), |seen| match seen.index {
+        0 => reply(429).header("retry-after", 1),
+        _ => reply(201),
+    });
+    api.post(Options::new()).await.unwrap();
+    let signed: Vec<_> = api.seen().iter().map(|it| it.headers["authorization"].clone()).collect();
+    assert_eq!(signed, ["0 POST /items 8", "1 POST /items 8"]);
 }
 
 #[tokio::test(start_paused = true)]

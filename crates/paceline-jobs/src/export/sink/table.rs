@@ -136,11 +136,13 @@ impl Table {
     }
 
     fn add_column(&mut self, field: &str) -> Result<()> {
-        let taken = self.column_names()?;
+        let mut taken = self.column_names()?;
         if taken.len() > MAX_COLUMNS {
             let problem = "the records have over 1,999 different fields; export JSON Lines instead";
             return Err(in_file(&self.path)(std::io::Error::other(problem)));
         }
+        // SQLite adds no column under one of its own names for a row's number.
+        taken.extend(["rowid", "oid", "_rowid_"].map(String::from));
         let mut column = field.replace('\0', "");
         while column.is_empty() || taken.contains(&column.to_ascii_lowercase()) {
             column.push('_');
