@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use paceline::{Page, PageError, Pager, Pagers, Paging, Position};
+use paceline::{Page, PageError, Pager, Pagers, Paging, Position, Style};
 use parking_lot::Mutex;
 
 use super::changes::Stamps;
@@ -234,8 +234,9 @@ impl ListRun<'_> {
         if let Some(plan) =
             page.next.plan().filter(|_| is_first && (is_own || !page.records.is_empty()))
         {
-            let whose = if is_own { "" } else { " for one parent" };
-            self.run.tell_once(format!("Found {plan}{whose}."));
+            let whose = if is_own { "" } else { " Other parents' lists may be longer." };
+            let whose = if plan.style == Style::Single && !plan.is_one_record { whose } else { "" };
+            self.run.tell_once(format!("Found {plan}.{whose}"));
         }
         if is_own {
             let total = page.total.filter(|_| list.runs == 0);
