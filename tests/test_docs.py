@@ -41,7 +41,11 @@ class Docs(Case):
         self.assertIn("1 delivered", self.run_script(blocks("docs/webhooks.md", "sh")[-1]))
 
     def test_every_link_leads_somewhere(self):
-        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for page in [
+            ROOT / "README.md",
+            *ROOT.glob("docs/*.md"),
+            *ROOT.glob("bindings/*/README.md"),
+        ]:
             for path, part in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
                 with self.subTest(page=page.name, path=path, part=part):
                     target = page.parent / path if path else page

@@ -9,7 +9,7 @@ from ..paceline import PACELINE
 from .anthropic import Anthropic
 from .openai import OpenAI
 
-CLIENTS = ["send", "proxied", "sdk"]
+CLIENTS = ["send", "proxied", "transport", "sdk"]
 SDK_THREADS = 128
 
 
@@ -44,4 +44,4 @@ def client_command(
     ]
     if client == "proxied":
         return [PACELINE, "run", url, "--url-env", "ARENA_URL", "--", *program]
-    return program
+    return [*program, "paced"] if client == "transport" else program

@@ -5,7 +5,8 @@ use paceline::Secrets;
 /// The arguments of this run, quoted for a shell, without `dropped` flags and their values.
 /// A secret header becomes a shell variable, and the command fails unless that is set.
 pub(crate) fn command(dropped: &[&str]) -> Vec<String> {
-    let mut args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
+    let mut args =
+        crate::ARGS.get().into_iter().flatten().map(|arg| arg.to_string_lossy().into_owned());
     let mut words = Vec::new();
     while let Some(arg) = args.next() {
         let short = ["-H", "-o"].into_iter().find_map(|flag| Some((flag, arg.strip_prefix(flag)?)));

@@ -52,6 +52,9 @@ pub(crate) fn prepare_request(headers: &mut HeaderMap, version: Version) {
         let joined = HeaderValue::from_bytes(&parts.join(&b"; "[..]));
         joined.ok().map(|joined| headers.insert(header::COOKIE, joined));
     }
+}
+
+pub(crate) fn add_via(headers: &mut HeaderMap, version: Version) {
     let via = match version {
         Version::HTTP_2 => const { HeaderValue::from_static("2 paceline") },
         Version::HTTP_10 => const { HeaderValue::from_static("1.0 paceline") },

@@ -1,5 +1,5 @@
-//! A reverse proxy that paces whatever is sent to it, so that programs in any language share one
-//! quota by changing one base URL. It runs Paceline's driver straight over hyper.
+//! Proxies that pace programs in any language: a reverse one, for a program whose base URL can be
+//! changed, and a forward one for any other. Both run Paceline's driver straight over hyper.
 
 mod forward;
 mod guard;
@@ -7,12 +7,16 @@ mod headers;
 mod links;
 mod metrics;
 mod refusal;
+mod reply;
+mod reverse;
 mod server;
+mod signature;
 mod tls;
 mod upstream;
 
-pub use forward::Proxy;
+pub use forward::{ForwardProxy, HostPattern, Usage, gather_roots};
 pub use metrics::Metrics;
+pub use reverse::Proxy;
 pub use server::Server;
 pub use tls::Tls;
 pub use upstream::Upstream;

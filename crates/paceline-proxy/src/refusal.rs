@@ -7,13 +7,14 @@ use paceline::{Error, ErrorKind};
 use crate::headers::forbid_retry;
 use crate::metrics::Ending;
 
-pub(crate) type Reply =
-    Response<Either<paceline::ResponseBody<hyper::body::Incoming>, Full<bytes::Bytes>>>;
+pub(crate) type ReplyBody =
+    Either<paceline::ResponseBody<hyper::body::Incoming>, Full<bytes::Bytes>>;
+pub(crate) type Reply = Response<ReplyBody>;
 
 pub(crate) struct Refusal {
     status: StatusCode,
     code: &'static str,
-    message: String,
+    pub(crate) message: String,
     retry_after_s: Option<u64>,
     pub(crate) ending: Ending,
     pub(crate) attempts: usize,
@@ -42,6 +43,10 @@ impl Refusal {
         headers.extend(self.retry_after_s.map(|seconds| (header::RETRY_AFTER, seconds.into())));
         if self.status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            let challenge = HeaderValue::from_static("Basic realm=\"paceline\"");
+            headers.insert(header::PROXY_AUTHENTICATE, challenge);
         }
         if self.attempts > 1 || self.retry_after_s.is_none() {
             forbid_retry(headers);

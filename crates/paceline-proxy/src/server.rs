@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 
 use crate::headers::MAX_HEAD;
 use crate::metrics::admin_page;
-use crate::{Metrics, Proxy, Tls};
+use crate::{ForwardProxy, Metrics, Proxy, Tls};
 
 /// A connection is closed once it has gone this long without bringing a whole request head.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(300);
@@ -54,6 +54,12 @@ impl Server {
         })
     }
 
+    /// Starts serving a forward proxy on a free loopback port, and returns its address.
+    pub fn serve_forward(&mut self, proxy: Arc<ForwardProxy>) -> io::Result<SocketAddr> {
+        self.pacers.push(proxy.upstream.pacer.clone());
+        self.listen(([127, 0, 0, 1], 0).into(), None, move |request| proxy.clone().handle(request))
+    }
+
     /// Starts serving `/metrics`, `/healthz` and `/report`, and returns their address. `report`
     /// makes that page, and may block.
     pub fn serve_admin(
@@ -83,14 +89,7 @@ impl Server {
     {
         let listener = bind(address)?;
         let (address, connections) = (listener.local_addr()?, self.connections.clone());
-        let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(MAX_HEAD);
-        // Copying a small body beside its head is cheaper than a vectored write.
-        http.http1().writev(false);
-        http.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(1024);
+        let http = http_builder();
         self.acceptors.spawn(async move {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
@@ -102,7 +101,8 @@ impl Server {
                 let handle = handle.clone();
                 let service = service_fn(move |request| handle(request).map(Ok::<_, Infallible>));
                 let Some(Tls(acceptor)) = &tls else {
-                    let connection = http.serve_connection(TokioIo::new(stream), service);
+                    let connection =
+                        http.serve_connection_with_upgrades(TokioIo::new(stream), service);
                     tokio::spawn(connections.watch(connection.into_owned()));
                     continue;
                 };
@@ -134,6 +134,15 @@ impl Server {
             let _ = tokio::time::timeout(LAST_GRACE, closed).await;
         }
     }
+}
+
+pub(crate) fn http_builder() -> auto::Builder<TokioExecutor> {
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD);
+    // Copying a small body beside its head is cheaper than a vectored write.
+    http.http1().writev(false);
+    http.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(1024);
+    http
 }
 
 /// With a long backlog, since a pool of workers connects all at once.

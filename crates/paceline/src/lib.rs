@@ -35,6 +35,7 @@ mod builder;
 mod client;
 mod coding;
 mod config;
+mod delegate;
 mod driver;
 mod error;
 mod hook;
@@ -62,6 +63,7 @@ pub use body::Body;
 pub use builder::Builder;
 #[cfg(feature = "client")]
 pub use client::{Client, Connections, Request, Response, Sending};
+pub use delegate::{Delegated, SendFailure, Step};
 pub use error::{Attempt, Error, ErrorKind};
 pub use hook::AttemptHook;
 pub use layer::{Pace, PaceLayer};

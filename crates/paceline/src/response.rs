@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -60,6 +61,8 @@ pub(crate) enum Flaw {
 pub(crate) enum ReadMode {
     /// Only what may hold a refusal.
     Enough,
+    /// Whatever the transport has at hand.
+    Given,
     /// All of it, up to this many bytes.
     #[cfg_attr(not(feature = "client"), expect(dead_code))]
     Whole(usize),
@@ -76,16 +79,7 @@ where
         reading: ReadMode,
         timeout: Duration,
     ) -> Result<Self, BoxError> {
-        let length = body.size_hint().exact();
-        let is_error = status.as_u16() >= 400;
-        let (most, is_stream) = match reading {
-            ReadMode::Whole(most) => (most, false),
-            ReadMode::Enough if is_error => (MAX_SIGNAL_BODY, false),
-            ReadMode::Enough if !is_json(headers) => (0, false),
-            ReadMode::Enough => (MAX_DISGUISE, length.is_none()),
-        };
-        let most =
-            if !is_error && length.is_some_and(|length| length > most as u64) { 0 } else { most };
+        let (most, is_stream) = bytes_to_read(status, headers, body.size_hint().exact(), reading);
         let (mut first, mut more, mut trailers) = (Bytes::new(), BytesMut::new(), None);
         let mut ended = body.is_end_stream();
         let watch_until = is_stream.then(|| tokio::time::Instant::now() + STREAM_PATIENCE);
@@ -94,6 +88,10 @@ where
                 Some(until) => match tokio::time::timeout_at(until, body.frame()).await {
                     Ok(frame) => frame,
                     Err(_) => break,
+                },
+                None if reading == ReadMode::Given => match body.frame().now_or_never() {
+                    Some(frame) => frame,
+                    None => break,
                 },
                 None => unless_silent(timeout, body.frame()).await?,
             };
@@ -153,6 +151,25 @@ where
     pub(crate) fn is_whole(&self) -> bool {
         self.rest.is_none() && self.flaw != Some(Flaw::TooLarge)
     }
+}
+
+/// How much of a body to read within the attempt, and whether it may be a stream with no end.
+pub(crate) fn bytes_to_read(
+    status: StatusCode,
+    headers: &HeaderMap,
+    length: Option<u64>,
+    reading: ReadMode,
+) -> (usize, bool) {
+    let is_error = status.as_u16() >= 400;
+    let (most, is_stream) = match reading {
+        ReadMode::Given => (usize::MAX, false),
+        ReadMode::Whole(most) => (most, false),
+        ReadMode::Enough if is_error => (MAX_SIGNAL_BODY, false),
+        ReadMode::Enough if !is_json(headers) => (0, false),
+        ReadMode::Enough => (MAX_DISGUISE, length.is_none()),
+    };
+    let is_result = !is_error && length.is_some_and(|length| length > most as u64);
+    (if is_result { 0 } else { most }, is_stream)
 }
 
 fn is_json(headers: &HeaderMap) -> bool {

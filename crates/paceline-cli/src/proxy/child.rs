@@ -2,15 +2,33 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 
 use anyhow::Result;
 use tokio::process::{Child, Command};
 
 use crate::progress::say;
 
-pub(super) async fn supervise(words: &[OsString], variables: &[String], url: &str) -> Result<u8> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).envs(variables.iter().map(|name| (name, url)));
+/// Waits for the command's process id, and then for the end of its input, which comes only if this
+/// process has been killed. It then kills the command and its descendants, and removes the folder.
+#[cfg(unix)]
+const WATCHDOG: &str = r#"
+end() { kill -STOP "$1"; for child in $(pgrep -P "$1"); do end "$child"; done; kill -KILL "$1"; }
+read -r command && { read -r _; end "$command"; }
+[ -z "$1" ] || rm -rf -- "$1"
+"#;
+
+/// A folder that only this user can change. The command may read it under another user's id.
+pub(super) fn scratch_folder() -> io::Result<tempfile::TempDir> {
+    let mut folder = tempfile::Builder::new();
+    #[cfg(unix)]
+    folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755));
+    folder.prefix("paceline-run-").tempdir()
+}
+
+/// The variables for a command that reads its base URL from those named.
+pub(super) fn with_base_url<'a>(names: &'a [String], url: &str) -> Vec<(&'a str, OsString)> {
+    let mut variables: Vec<_> = names.iter().map(|name| (name.as_str(), url.into())).collect();
     // A system proxy could not reach ours.
     let is_proxied = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]
         .iter()
@@ -21,17 +39,57 @@ pub(super) async fn supervise(words: &[OsString], variables: &[String], url: &st
         .filter(|hosts| !hosts.is_empty());
     if is_proxied && exempt.as_deref() != Some("*") {
         let hosts = exempt.map_or("127.0.0.1".into(), |hosts| format!("{hosts},127.0.0.1"));
-        command.env("no_proxy", &hosts).env("NO_PROXY", &hosts);
+        variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name, hosts.clone().into())));
     }
-    wait(|| command.spawn()).await.or_else(|cause| {
+    variables
+}
+
+/// `folder` is removed if this process is killed.
+pub(super) async fn supervise(
+    words: &[OsString],
+    variables: Vec<(&str, OsString)>,
+    folder: Option<&Path>,
+) -> Result<u8> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).envs(variables);
+    wait(|| command.spawn(), folder).await.or_else(|cause| {
         say(&format!("error: cannot run {}: {cause}", words[0].display()));
         // The codes that a shell gives.
         Ok(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
     })
 }
 
+/// Kills its process when it is dropped, before that can see the end of its input.
 #[cfg(unix)]
-async fn wait(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
+struct Watchdog(std::process::Child);
+
+#[cfg(unix)]
+impl Watchdog {
+    fn start(folder: Option<&Path>) -> io::Result<Self> {
+        use std::os::unix::process::CommandExt;
+        use std::process::Stdio;
+
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-c", WATCHDOG, "paceline-watchdog"]).args(folder).process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+    }
+
+    fn watch(&mut self, command: u32) -> io::Result<()> {
+        use std::io::Write;
+
+        self.0.stdin.iter_mut().try_for_each(|input| writeln!(input, "{command}"))
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[cfg(unix)]
+async fn wait(spawn: impl FnOnce() -> io::Result<Child>, folder: Option<&Path>) -> io::Result<u8> {
     use std::os::unix::process::ExitStatusExt;
 
     use futures_util::stream::{self, StreamExt};
@@ -45,7 +103,12 @@ async fn wait(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
     let kinds = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
     let mut signals =
         stream::select_all(kinds.into_iter().map(listen).collect::<io::Result<Vec<_>>>()?);
+    let mut watchdog = Watchdog::start(folder);
     let mut child = spawn()?;
+    let watching = watchdog.as_mut().map(|it| child.id().map(|id| it.watch(id)));
+    if !matches!(watching, Ok(Some(Ok(())))) {
+        tracing::warn!("/bin/sh cannot be run, so the command would outlive a killed proxy");
+    }
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
     loop {
         tokio::select! {
@@ -65,7 +128,7 @@ async fn wait(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
 
 /// The console sends Ctrl-C to the command itself, so the proxy only has to outlive it.
 #[cfg(windows)]
-async fn wait(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
+async fn wait(spawn: impl FnOnce() -> io::Result<Child>, _: Option<&Path>) -> io::Result<u8> {
     let _ignored = tokio::signal::windows::ctrl_c()?;
     Ok(spawn()?.wait().await?.code().map_or(1, |code| u8::try_from(code).unwrap_or(1)))
 }

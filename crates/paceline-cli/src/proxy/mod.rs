@@ -2,6 +2,7 @@
 
 mod child;
 mod config;
+mod forward;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use paceline::traffic::{Recorder, Role};
 use paceline::{Pacer, Preset, Store};
-use paceline_proxy::{Metrics, Proxy, Server, Upstream};
+use paceline_proxy::{HostPattern, Metrics, Proxy, Server, Upstream};
 use paceline_traffic::report::{Record, Report, TimeRange};
 
 use crate::credentials::secret_from;
@@ -49,10 +50,14 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(after_help = HEADERS)]
 pub(crate) struct RunArgs {
-    /// The API's base URL
-    upstream: String,
-    /// The variable from which the command reads its base URL; may be repeated
-    #[arg(long, value_name = "VAR", required = true)]
+    /// Pace the command's requests to this host, with no change to it; NAME, NAME:PORT, '*.NAME' or '*'; may be repeated
+    #[arg(long, value_name = "HOST", required_unless_present = "upstream", conflicts_with_all = ["upstream", "url_env"])]
+    host: Vec<HostPattern>,
+    /// Instead of --host: the API's base URL
+    #[arg(requires = "url_env")]
+    upstream: Option<String>,
+    /// The variable from which the command reads that base URL; may be repeated
+    #[arg(long, value_name = "VAR")]
     url_env: Vec<String>,
     /// The command and its arguments
     #[arg(last = true, required = true)]
@@ -84,6 +89,14 @@ struct Spec {
     token_env: Option<String>,
     max_queue: Option<usize>,
     pacing: PacingArgs,
+}
+
+/// What the proxies of one process share.
+struct Listeners {
+    server: Server,
+    metrics: Metrics,
+    state_dir: Option<PathBuf>,
+    recorder: Option<Recorder>,
 }
 
 struct Running {
@@ -132,33 +145,33 @@ pub(crate) async fn serve(args: Args) -> Result<Exit> {
 
 /// Returns the command's exit code.
 pub(crate) async fn run(args: RunArgs) -> Result<u8> {
+    let Some(url) = args.upstream else {
+        return forward::run(args.host, &args.command, args.common).await;
+    };
     let CommonArgs { max_queue, observe, admin, pacing } = args.common;
     let listen = ([127, 0, 0, 1], 0).into();
     let Running { server, proxies } = start(
-        vec![Spec { name: None, url: args.upstream, listen, token_env: None, max_queue, pacing }],
+        vec![Spec { name: None, url, listen, token_env: None, max_queue, pacing }],
         admin,
         observe,
     )
     .await?;
     let (url, _, pacer) = &proxies[0];
-    let code = child::supervise(&args.command, &args.url_env, url).await;
+    let code =
+        child::supervise(&args.command, child::with_base_url(&args.url_env, url), None).await;
     server.drain(Duration::ZERO).await;
     crate::pacing::wrap_up(pacer).await;
     code
 }
 
 async fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Result<Running> {
-    let state_dir = if observe { Some(crate::job::state_dir()?) } else { Store::state_dir() };
-    let role = if observe { Role::Observer } else { Role::Proxy };
-    let recorder = state_dir.as_ref().map(|directory| Recorder::new(directory, role));
-    let (mut server, mut metrics, mut proxies) =
-        (Server::default(), Metrics::default(), Vec::new());
+    let (mut listeners, mut proxies) = (Listeners::new(observe)?, Vec::new());
     for spec in specs {
-        let (listen, upstream) = (spec.listen, spec.check(recorder.clone())?);
+        let (listen, upstream) = (spec.listen, spec.check(listeners.recorder.clone())?);
         authenticate(&upstream.pacer, upstream.url.as_str()).await?;
         let (name, pacer) = (upstream.name.clone(), upstream.pacer.clone());
-        let address = match server.serve(listen, Proxy::new(upstream, &mut metrics).map_err(usage)?)
-        {
+        let proxy = Proxy::new(upstream, &mut listeners.metrics).map_err(usage)?;
+        let address = match listeners.server.serve(listen, proxy) {
             Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => {
                 return Err(usage(format!(
                     "cannot listen on {listen}: {cause}; name one with --token-env"
@@ -168,7 +181,21 @@ async fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Re
         };
         proxies.push((format!("http://{address}"), name, pacer));
     }
-    if let Some(admin) = admin {
+    Ok(Running { server: listeners.finish(admin)?, proxies })
+}
+
+impl Listeners {
+    fn new(observe: bool) -> Result<Self> {
+        let state_dir = if observe { Some(crate::job::state_dir()?) } else { Store::state_dir() };
+        let role = if observe { Role::Observer } else { Role::Proxy };
+        let recorder = state_dir.as_ref().map(|directory| Recorder::new(directory, role));
+        Ok(Self { server: Server::default(), metrics: Metrics::default(), state_dir, recorder })
+    }
+
+    /// Adds the admin pages, if they are wanted.
+    fn finish(self, admin: Option<SocketAddr>) -> Result<Server> {
+        let Self { mut server, metrics, state_dir, recorder } = self;
+        let Some(admin) = admin else { return Ok(server) };
         let source = state_dir.zip(recorder.map(|recorder| recorder.file_prefix()));
         let page = move || {
             let record =
@@ -180,8 +207,8 @@ async fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Re
             .serve_admin(admin, metrics, page)
             .with_context(|| format!("cannot listen on {admin}"))?;
         say(&format!("The live report is at http://{address}/report, and metrics at /metrics"));
+        Ok(server)
     }
-    Ok(Running { server, proxies })
 }
 
 impl Spec {

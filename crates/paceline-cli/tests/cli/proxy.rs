@@ -331,3 +331,22 @@ async fn run_passes_on_the_url_signals_and_the_exit_code() {
     finish(child).await.exits(9);
     scratch.run(&format!("run {} --url-env API -- ./absent", api.url)).await.exits(127);
 }
+
+#[tokio::test]
+async fn a_signed_request_that_is_turned_down_is_told_that_its_host_was_changed() {
+    let api = Mock::start(|_| json(403, "{}")).await;
+    let proxy = Proxy::start(&api.url, "").await;
+    for (authorization, is_explained) in [
+        ("AWS4-HMAC-SHA256 Credential=A/1, SignedHeaders=host;x-amz-date, Signature=0", true),
+        (r#"OAuth oauth_token="a", oauth_signature_method="HMAC-SHA1""#, true),
+        (r#"Signature keyId="a",headers="date digest",signature="0""#, false),
+        ("Bearer host", false),
+    ] {
+        let answer = proxy.get("/").header("authorization", authorization).send().await.unwrap();
+        assert_eq!(
+            answer.headers().contains_key("paceline-error"),
+            is_explained,
+            "{authorization}"
+        );
+    }
+}

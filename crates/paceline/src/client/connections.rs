@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, header};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::net::TcpStream;
 use tower::Service;
 
 use super::dialer::{Dialer, Proxies};
@@ -30,6 +32,9 @@ struct Pools {
     pooled: Client<Dialer, Body>,
     /// Opens a connection for each request.
     unpooled: Client<Dialer, Body>,
+    /// The same, with HTTP/1.1 alone, since HTTP/2 has no `Upgrade`.
+    upgrading: Client<Dialer, Body>,
+    dialer: Dialer,
     early_closes: Arc<EarlyCloses>,
     proxies: Arc<Proxies>,
 }
@@ -47,12 +52,20 @@ impl Connections {
             (Arc::<EarlyCloses>::default(), Arc::new(Proxies::from_system()));
         let tls = super::tls::config(&pacer.0.config.settings);
         let tls = tls.map_err(|cause| Error::invalid(format!("TLS cannot be set up: {cause}")))?;
-        let dialer = Dialer::new(tls, timeout, proxies.clone(), early_closes.clone());
+        let [dialer, without_http2] = [true, false].map(|offers_http2| {
+            Dialer::new(tls.clone(), offers_http2, timeout, proxies.clone(), early_closes.clone())
+        });
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
         let pooled = client.build(dialer.clone());
-        let unpooled = client.pool_max_idle_per_host(0).build(dialer);
-        Ok(Self(Arc::new(Pools { pooled, unpooled, early_closes, proxies })))
+        let unpooled = client.pool_max_idle_per_host(0).build(dialer.clone());
+        let upgrading = client.build(without_http2);
+        Ok(Self(Arc::new(Pools { pooled, unpooled, upgrading, dialer, early_closes, proxies })))
+    }
+
+    /// A bare connection to a server, for a tunnel.
+    pub async fn open(&self, server: Authority) -> Result<TcpStream, BoxError> {
+        self.0.dialer.open(server).await
     }
 
     /// Sends one request, unpaced.
@@ -60,6 +73,9 @@ impl Connections {
         let pools = &*self.0;
         if let Some(credential) = pools.proxies.credential_for(request.uri()) {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, credential);
+        }
+        if request.headers().contains_key(header::UPGRADE) {
+            return Sending(pools.upgrading.request(request));
         }
         if request.method().is_safe() || pools.early_closes.allows_reuse(request.uri()) {
             return Sending(pools.pooled.request(request));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::uri::Scheme;
+use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Uri};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -29,6 +29,7 @@ pub(super) struct Proxies(Matcher);
 pub(super) struct Dialer(Arc<Settings>);
 
 struct Settings {
+    tcp: Tcp,
     tls: HttpsConnector<Tcp>,
     timeout: Duration,
     proxies: Arc<Proxies>,
@@ -65,6 +66,7 @@ impl Proxies {
 impl Dialer {
     pub(super) fn new(
         tls: rustls::ClientConfig,
+        offers_http2: bool,
         timeout: Duration,
         proxies: Arc<Proxies>,
         early_closes: Arc<EarlyCloses>,
@@ -72,12 +74,21 @@ impl Dialer {
         let mut direct = HttpConnector::new();
         direct.enforce_http(false);
         direct.set_nodelay(true);
-        let tls = HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_all_versions()
-            .wrap_connector(Tcp { direct, proxies: proxies.clone() });
-        Self(Arc::new(Settings { tls, timeout, proxies, early_closes }))
+        let tcp = Tcp { direct, proxies: proxies.clone() };
+        let tls = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        let tls = match offers_http2 {
+            true => tls.enable_all_versions().wrap_connector(tcp.clone()),
+            false => tls.enable_http1().wrap_connector(tcp.clone()),
+        };
+        Self(Arc::new(Settings { tcp, tls, timeout, proxies, early_closes }))
+    }
+
+    /// A connection with no TLS on it, which goes the way that one with TLS would.
+    pub(super) async fn open(&self, server: Authority) -> Result<TcpStream, BoxError> {
+        let uri =
+            Uri::builder().scheme(Scheme::HTTPS).authority(server).path_and_query("/").build()?;
+        let connecting = tokio::time::timeout(self.0.timeout, self.0.tcp.clone().call(uri));
+        Ok(connecting.await??.into_inner())
     }
 }
 

@@ -40,7 +40,7 @@ impl Run<'_> {
                 .await;
         let read = read.and_then(|mut body| match reading {
             ReadMode::Whole(max) => body.decompress(&mut head.headers, max).map(|()| body),
-            ReadMode::Enough => Ok(body),
+            ReadMode::Enough | ReadMode::Given => Ok(body),
         });
         match read {
             Ok(body) => Ok(Response::from_parts(head, body)),

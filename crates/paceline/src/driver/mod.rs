@@ -317,8 +317,9 @@ impl<'a> Run<'a> {
             let cause = crate::error::describe(&*failure.cause);
             let message =
                 format!("TLS with {} failed: {cause}. {}", self.call.target, failure.advice());
+            let message = message.trim_end();
             self.record_failure(sent, cause, false);
-            return Err(self.error(ErrorKind::Unreachable, &message));
+            return Err(self.error(ErrorKind::Unreachable, message));
         }
         let outcome =
             if failure.reach == Reach::Unknown { Outcome::Lost } else { Outcome::Unreachable };

@@ -1,20 +1,19 @@
-//! One request's way to the upstream and back.
+//! The reverse proxy: one request's way to the upstream and back.
 
 use std::io;
 
 use http::uri::{Authority, Scheme};
 use http::{HeaderName, HeaderValue, Request, StatusCode, Uri, Version, header};
-use http_body_util::Either;
 use hyper::body::Incoming;
-use paceline::{Connections, Verdict};
+use paceline::Connections;
 use url::Url;
 
 use crate::guard::Guard;
 use crate::headers::MAX_HEAD;
 use crate::links::Links;
-use crate::metrics::{Counters, Ending};
+use crate::metrics::Counters;
 use crate::refusal::{Refusal, Reply};
-use crate::{Metrics, Upstream, headers};
+use crate::{Metrics, Upstream, headers, reply, signature};
 
 /// Serves one upstream.
 pub struct Proxy {
@@ -91,6 +90,8 @@ impl Proxy {
         let options = headers::take_options(request.headers_mut(), self.upstream.max_wait)?;
         let has_own_key =
             !request.method().is_idempotent() && request.headers().contains_key(&self.key_header);
+        let breaks_signature =
+            signature::covers(&request, "host") && own_host.as_ref() != Some(&self.host);
         self.address(&mut request)?;
 
         let send = |mut request: Request<paceline::Body>| {
@@ -100,20 +101,13 @@ impl Proxy {
             }
             self.connections.send(request)
         };
-        let (mut response, report) =
-            self.upstream.pacer.call(tower::service_fn(send), request, &options).await?;
-
-        let was_retried = report.verdict != Verdict::Accepted && report.attempts > 1;
-        let is_final = was_retried || (report.outcome_unknown && !has_own_key);
-        self.counters.count(Ending::Answered, report.attempts);
-        *response.version_mut() = Version::HTTP_11;
-        let headers = response.headers_mut();
-        headers::drop_hop_by_hop(headers);
-        self.links.rewrite(headers, own_host.as_ref());
-        if is_final {
-            headers::forbid_retry(headers);
+        let delivery = self.upstream.pacer.call(tower::service_fn(send), request, &options).await?;
+        let mut response = reply::pass_on(delivery, has_own_key, &self.counters);
+        self.links.rewrite(response.headers_mut(), own_host.as_ref());
+        if breaks_signature && matches!(response.status().as_u16(), 400 | 401 | 403) {
+            signature::explain(response.headers_mut());
         }
-        Ok(response.map(Either::Left))
+        Ok(response)
     }
 
     fn is_upstream(&self, uri: &Uri) -> bool {
@@ -137,6 +131,7 @@ impl Proxy {
         })?;
         let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
         headers::prepare_request(request.headers_mut(), version);
+        headers::add_via(request.headers_mut(), version);
         if !self.upstream.headers.is_empty() {
             request.headers_mut().extend(self.upstream.headers.clone());
         }

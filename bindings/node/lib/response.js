@@ -1,0 +1,74 @@
+// Responses whose bodies Paceline has begun to read, or goes on watching.
+
+/** @typedef {import("./native.js").Call} Call */
+
+/** What has been read of a body, and how to read the rest. */
+export class Started {
+  /** @type {Uint8Array} */
+  start = new Uint8Array();
+  isWhole = false;
+
+  /** @param {ReadableStream<Uint8Array>} body */
+  constructor(body) {
+    this.reader = body.getReader();
+  }
+
+  /** @param {number} wanted */
+  async read(wanted) {
+    while (this.start.length < wanted && !this.isWhole) {
+      const { done, value } = await this.reader.read();
+      if (done) this.isWhole = true;
+      else this.start = this.start.length ? Buffer.concat([this.start, value]) : value;
+    }
+  }
+
+  /**
+   * The whole body again. `watcher` is shown each piece, and closed at the end.
+   * @param {Call | null} watcher
+   * @returns {ReadableStream<Uint8Array>}
+   */
+  resumed(watcher) {
+    const { start, reader } = this;
+    reader.closed.catch(() => watcher?.close());
+    return new ReadableStream({
+      type: "bytes",
+      start(controller) {
+        // A byte stream takes over the buffer that it is given, and that may be a shared one.
+        if (start.length) controller.enqueue(new Uint8Array(start));
+      },
+      async pull(controller) {
+        const { done, value } = await reader.read();
+        if (done) {
+          watcher?.close();
+          controller.close();
+          controller.byobRequest?.respond(0);
+        } else {
+          watcher?.onData(value);
+          controller.enqueue(value);
+        }
+      },
+      cancel(reason) {
+        watcher?.close();
+        return reader.cancel(reason);
+      },
+    });
+  }
+}
+
+/**
+ * The response with another body. The constructor cannot set its URL, so that is added after.
+ * @type {(response: Response, body: Uint8Array | ReadableStream | null) => Response}
+ */
+export function withBody(response, body) {
+  return withOrigin(new Response(/** @type {ReadableStream | null} */ (body), response), response);
+}
+
+/** @type {(copy: Response, original: Response) => Response} */
+function withOrigin(copy, original) {
+  return Object.defineProperties(copy, {
+    url: { value: original.url },
+    redirected: { value: original.redirected },
+    type: { value: original.type },
+    clone: { value: () => withOrigin(Response.prototype.clone.call(copy), original) },
+  });
+}

@@ -1,0 +1,79 @@
+"""Why a call brought no response."""
+
+import functools
+import ssl
+from typing import Any
+
+from . import _native
+
+
+class Error(Exception):
+    """Each error is also one of the host library's, so that its usual handlers still catch it."""
+
+    retry_after: float | None = None
+    """The seconds until another try may succeed, if that is known."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A class that was made for a host library has no name to be found by in another process.
+        own = next(it for it in type(self).__mro__ if globals().get(it.__name__) is it)
+        return own, (str(self),), {"retry_after": self.retry_after}
+
+
+class RateLimitedError(Error):
+    """A limit will not allow the request within `max_wait`. It was not carried out."""
+
+
+class TooLargeError(Error):
+    """The request costs more than the whole limit."""
+
+
+class UnknownOutcomeError(Error):
+    """A write may or may not have been carried out. Look before sending it again."""
+
+
+class UnreachableError(Error):
+    """The server cannot be reached or trusted, or keeps failing."""
+
+
+class StoreError(Error):
+    """The shared store refused the password, or it failed and is required."""
+
+
+KINDS: dict[str, type[Error]] = {
+    "RateLimited": RateLimitedError,
+    "TooLarge": TooLargeError,
+    "UnknownOutcome": UnknownOutcomeError,
+    "Server": UnreachableError,
+    "Transport": UnreachableError,
+    "Unreachable": UnreachableError,
+    "Store": StoreError,
+}
+
+
+@functools.cache
+def _joined(own: type, host: type) -> Any:
+    return type(own.__name__, (own, host), {"__module__": "paceline"})
+
+
+def error_for(failure: _native.Failure, host: type[Exception], request: object) -> Error:
+    kind, message, retry_after = failure.args
+    bases: tuple[type, type] = KINDS.get(kind, Error), host
+    error: Error = _joined(*bases)(message, request=request)
+    error.retry_after = retry_after
+    return error
+
+
+def is_caused_by(error: BaseException | None, *kinds: type[BaseException]) -> bool:
+    """Looks no deeper than HTTP libraries wrap their errors."""
+    for _ in range(6):
+        if error is None or isinstance(error, kinds):
+            return error is not None
+        wrapped = (it for it in error.args if isinstance(it, BaseException))
+        error = error.__cause__ or next(wrapped, None)
+    return False
+
+
+def failure_kind(error: Exception, was_not_sent: bool) -> str:
+    if is_caused_by(error, ssl.SSLCertVerificationError):
+        return "untrusted"
+    return "not-sent" if was_not_sent else "lost"

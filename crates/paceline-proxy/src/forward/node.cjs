@@ -1,0 +1,92 @@
+// Node ignores HTTPS_PROXY, so `paceline run` has it load this file. It sends the connections of
+// `fetch`, `http` and `https` through the proxy, for the named hosts alone.
+"use strict";
+
+const http = require("node:http");
+const https = require("node:https");
+const net = require("node:net");
+const tls = require("node:tls");
+
+/** @typedef {(error: Error | null, socket?: net.Socket) => void} Connected */
+/** @typedef {import("node:tls").ConnectionOptions & { socketPath?: string }} Options */
+/** @typedef {{ dispatch(request: { origin: string }, handler: unknown): boolean }} Dispatcher */
+
+const { HTTPS_PROXY, PACELINE_HOSTS } = process.env;
+if (HTTPS_PROXY && PACELINE_HOSTS) install(new URL(HTTPS_PROXY), PACELINE_HOSTS.split(","));
+
+/**
+ * @param {URL} proxy
+ * @param {string[]} patterns
+ */
+function install(proxy, patterns) {
+  /** @type {(host: string, port: number) => boolean} */
+  const isNamed = (host, port) =>
+    authority(host, port) !== proxy.host &&
+    patterns.some((pattern) => {
+      const full = /:\d+$/.test(pattern) ? pattern : `${pattern}:${port}`;
+      const target = authority(host.toLowerCase(), port);
+      return full.startsWith("*") ? target.endsWith(full.slice(1)) : target === full;
+    });
+
+  for (const { Agent } of [http, https]) {
+    const agent = /** @type {any} */ (Agent.prototype);
+    const direct = agent.createConnection;
+    /** @type {(options: Options, done?: Connected) => net.Socket | undefined} */
+    agent.createConnection = function (options, done) {
+      const [host, port] = [options.host ?? "localhost", Number(options.port)];
+      if (!done || options.socketPath || options.socket || !isNamed(host, port)) {
+        return direct.call(this, options, done);
+      }
+      tunnel(proxy, host, port, Agent === https.Agent ? options : null, done);
+    };
+  }
+
+  // The first use of Response makes the dispatcher that `fetch` sends through.
+  void globalThis.Response;
+  for (const key of ["undici.globalDispatcher.1", "undici.globalDispatcher.2"]) {
+    const direct = Reflect.get(globalThis, Symbol.for(key));
+    if (direct?.constructor.name.replace(/^_/, "") !== "Agent") continue;
+    /** @type {(to: { hostname: string, port: string, protocol: string }, done: Connected) => void} */
+    const connect = (to, done) =>
+      tunnel(proxy, to.hostname, portOf(to), to.protocol === "https:" ? {} : null, done);
+    /** @type {Dispatcher} */
+    const tunnelled = new direct.constructor({ connect });
+    const dispatch = direct.dispatch.bind(direct);
+    /** @type {Dispatcher["dispatch"]} */
+    direct.dispatch = (request, handler) => {
+      const url = new URL(request.origin);
+      const isPaced = isNamed(url.hostname, portOf(url));
+      return isPaced ? tunnelled.dispatch(request, handler) : dispatch(request, handler);
+    };
+  }
+}
+
+/** @type {(url: { port: string, protocol: string }) => number} */
+function portOf(url) {
+  return Number(url.port) || (url.protocol === "https:" ? 443 : 80);
+}
+
+/** @type {(host: string, port: number) => string} */
+function authority(host, port) {
+  return net.isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** @type {(proxy: URL, host: string, port: number, secure: Options | null, done: Connected) => void} */
+function tunnel(proxy, host, port, secure, done) {
+  const request = http.request({
+    method: "CONNECT",
+    path: authority(host, port),
+    headers: { "proxy-authorization": `Basic ${btoa(`${proxy.username}:${proxy.password}`)}` },
+    createConnection: () => net.connect({ host: proxy.hostname, port: +proxy.port, noDelay: true }),
+  });
+  request.on("connect", (response, socket) => {
+    if (response.statusCode !== 200) {
+      socket.destroy();
+      return done(new Error(`Paceline's proxy answered ${response.statusCode}`));
+    }
+    if (!secure) return done(null, socket);
+    const secured = tls.connect({ ...secure, host, socket, ALPNProtocols: ["http/1.1"] });
+    secured.once("error", done).once("secureConnect", () => done(null, secured.off("error", done)));
+  });
+  request.on("error", done).end();
+}
