@@ -66,6 +66,8 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(429, {}, {"Retry-After": 1})
         elif kind == "disguised" and count == 1:
             self.answer(200, {"errors": [{"extensions": {"code": "THROTTLED"}}]})
+        elif kind in ("303", "307"):
+            self.answer(int(kind), {}, {"Location": self.path[4:]})
         elif kind == "closed":
             self.answer(429, {}, {"Retry-After": 30})
         elif kind == "events":

@@ -77,6 +77,7 @@ class Packages(Case):
         with LimitedApi() as api:
             self.finish(self.start("node", script, API=api.url))
         self.assertEqual((api.refused, api.accepted["/lost"]), (0, 1))
+        self.assertEqual([api.bodies.count(it) for it in (b"status=303", b"status=307")], [1, 3])
         self.assertEqual(sum(b"the content" in it for it in api.bodies), 6)
 
     def test_twenty_processes_of_each_language_on_one_key_are_never_refused(self):

@@ -27,6 +27,29 @@ test("a refusal is absorbed, whatever form the request takes", async () => {
   }
 });
 
+test("a redirect is followed, and a refusal at its end repeats only the last request", async () => {
+  for (const status of [303, 307]) {
+    const init = { method: "POST", body: new URLSearchParams({ status }) };
+    const response = await fetch(`${api}/${status}/busy/${status}`, init);
+    assert.deepEqual([response.url, response.redirected], [`${api}/busy/${status}`, true]);
+  }
+  assert.equal((await fetch(`${api}/303/items`, { redirect: "manual" })).status, 303);
+});
+
+test("a body can be read in any form, and only once", async () => {
+  const expected = '{"path": "/items"}';
+  for (const read of [
+    (it) => it.text(),
+    async (it) => (await it.blob()).text(),
+    (it) => new Response(it.body).text(),
+  ]) {
+    const response = await fetch(`${api}/items`);
+    assert.deepEqual([response.bodyUsed, await read(response)], [false, expected]);
+    assert.equal(response.bodyUsed, true);
+    await assert.rejects(response.json(), TypeError);
+  }
+});
+
 test("a write whose answer is lost has an unknown outcome", async () => {
   await assert.rejects(fetch(`${api}/lost`, { method: "POST" }), UnknownOutcomeError);
 });

@@ -65,7 +65,7 @@ class Package(unittest.TestCase):
                 caught.exception, (httpx.RemoteProtocolError, requests.ConnectionError)
             )
             self.assertIs(
-                type(pickle.loads(pickle.dumps(caught.exception))), paceline.UnknownOutcomeError
+                type(pickle.loads(pickle.dumps(caught.exception))), type(caught.exception)
             )
             self.assertEqual(api.accepted["/lost"], 1)
 
@@ -121,6 +121,11 @@ class Package(unittest.TestCase):
                 answer = sdk.chat.completions.create(model="small", messages=[])
             self.assertEqual((answer.choices[0].message.content, api.refused), ("Hello", 0))
 
+    def test_a_url_with_no_scheme_raises_httpx_s_own_error(self):
+        self.assertRaises(httpx.UnsupportedProtocol, next(clients()).get, "/items")
+
     def test_a_wrong_setting_is_refused_by_name(self):
         self.assertRaisesRegex(TypeError, "limit is not", paceline.httpx.Transport, limit="1/s")
-        self.assertRaisesRegex(ValueError, "duration", paceline.requests.Session, max_wait="soon")
+        self.assertRaisesRegex(
+            ValueError, "max_wait: .*duration", paceline.requests.Session, max_wait="soon"
+        )

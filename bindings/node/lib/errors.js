@@ -32,9 +32,9 @@ export function errorFor(failure, cause) {
 
 /**
  * How far an attempt got, or null if the error is not the network's.
- * @type {(error: any, url: string) => string | null}
+ * @type {(error: any) => string | null}
  */
-export function failureKind(error, url) {
+export function failureKind(error) {
   const cause = error?.cause?.errors?.[0] ?? error?.cause;
   const code = String(cause?.code ?? "");
   if (!(error instanceof TypeError) || !code || /INVALID|NOT_SUPPORTED|REQ_CONTENT/.test(code)) {
@@ -42,9 +42,5 @@ export function failureKind(error, url) {
   }
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) return "untrusted";
   const isEarly = /^(connect|getaddrinfo)$/.test(cause.syscall) || code.endsWith("CONNECT_TIMEOUT");
-  // A failure to reach another server comes after a redirect, so the request itself was sent.
-  const { hostname, port, protocol } = new URL(url);
-  const ownPort = Number(port) || (protocol === "https:" ? 443 : 80);
-  const isOwn = (cause.hostname ?? hostname) === hostname && (cause.port ?? ownPort) === ownPort;
-  return isEarly && isOwn ? "not-sent" : "lost";
+  return isEarly ? "not-sent" : "lost";
 }

@@ -1,8 +1,9 @@
 // Makes the attempts that the Rust code asks for, with the built-in `fetch`.
 import { errorFor, failureKind } from "./errors.js";
 import { IS_FINAL, native, packHeaders, WATCHES_BODY, withHeaders } from "./native.js";
+import { failure, isRedirect, MAX_REDIRECTS, redirected } from "./redirect.js";
 import { prepare, preparePlain } from "./request.js";
-import { Started, withBody } from "./response.js";
+import { Started, withBody, withBytes } from "./response.js";
 
 /** @typedef {import("./native.js").Call} Call */
 /** @typedef {import("./request.js").Prepared} Prepared */
@@ -28,7 +29,21 @@ export function createFetch(settings = {}) {
 
 /** @type {(settings: string, input: string | URL | Request, init: RequestInit) => Promise<Response>} */
 async function send(settings, input, init) {
-  const request = preparePlain(input, init) ?? (await prepare(input, init));
+  let request = preparePlain(input, init) ?? (await prepare(input, init));
+  for (let redirects = 0; ; redirects++) {
+    const response = await pace(settings, request);
+    if (request.redirect === "manual" || !isRedirect(response)) {
+      return redirects ? Object.defineProperty(response, "redirected", { value: true }) : response;
+    }
+    discard({ response });
+    if (request.redirect === "error") throw failure("unexpected redirect");
+    if (redirects === MAX_REDIRECTS) throw failure("redirect count exceeded");
+    request = redirected(request, response);
+  }
+}
+
+/** @type {(settings: string, request: Prepared) => Promise<Response>} */
+async function pace(settings, request) {
   const { method, headers, signal } = request.init;
   if (!request.url.startsWith("http")) return builtIn(request.input, request.init);
   signal?.throwIfAborted();
@@ -54,8 +69,8 @@ async function send(settings, input, init) {
 function poll(call, last) {
   try {
     return call.poll();
-  } catch (failure) {
-    throw errorFor(failure, last.error);
+  } catch (error) {
+    throw errorFor(error, last.error);
   }
 }
 
@@ -78,7 +93,7 @@ async function wait(call, last, signal) {
 }
 
 /** @type {(call: Call, request: Prepared, added: string) => Promise<Attempt>} */
-async function attempt(call, { input, url, init }, added) {
+async function attempt(call, { input, init }, added) {
   try {
     const own = added ? { ...init, headers: withHeaders(init.headers, added) } : init;
     const response = await builtIn(input, own);
@@ -91,7 +106,7 @@ async function attempt(call, { input, url, init }, added) {
     call.onStart(body.start, body.isWhole);
     return { response, body };
   } catch (/** @type {any} */ error) {
-    const kind = failureKind(error, url);
+    const kind = failureKind(error);
     if (!kind || init.signal?.aborted) throw error;
     call.onFailure(kind, error.cause.message || error.cause.code);
     return { error };
@@ -105,6 +120,7 @@ function deliver(call, last, flags) {
   if (!watcher) call.close();
   const body = last.body ?? (watcher && response.body && new Started(response.body));
   if (!body) return response;
+  if (body.isWhole && !(flags & IS_FINAL)) return withBytes(response, body.start);
   const copy = withBody(response, body.isWhole ? body.start : body.resumed(watcher));
   if (flags & IS_FINAL) copy.headers.set("x-should-retry", "false");
   return copy;

@@ -67,8 +67,66 @@ export function withBody(response, body) {
 function withOrigin(copy, original) {
   return Object.defineProperties(copy, {
     url: { value: original.url },
-    redirected: { value: original.redirected },
+    redirected: { value: original.redirected, configurable: true },
     type: { value: original.type },
-    clone: { value: () => withOrigin(Response.prototype.clone.call(copy), original) },
+    clone: { value: () => withOrigin(Response.prototype.clone.call(copy), copy) },
   });
+}
+
+const BYTES = Symbol("bytes");
+const COPY = Symbol("copy");
+const decoder = new TextDecoder();
+
+/** @typedef {Response & { [BYTES]: Uint8Array | null, [COPY]?: Response }} Buffered */
+
+/**
+ * The same response, with its body given back. A copy would cost a third of a whole call, so one
+ * is made only if the body is wanted as something other than text or JSON.
+ * @type {(response: Response, bytes: Uint8Array) => Response}
+ */
+export function withBytes(response, bytes) {
+  return Object.assign(Object.setPrototypeOf(response, buffered), { [BYTES]: bytes });
+}
+
+/** @type {(response: Buffered) => Response} */
+function copyOf(response) {
+  if (!response[COPY]) {
+    response[COPY] = withBody(response, response[BYTES] ?? new Uint8Array());
+    // The body has been used, so the copy's must be too.
+    if (!response[BYTES]) response[COPY].arrayBuffer();
+    response[BYTES] = null;
+  }
+  return response[COPY];
+}
+
+/** @type {(response: Buffered) => string | Promise<string>} */
+function takeText(response) {
+  const bytes = response[BYTES];
+  if (!bytes) return copyOf(response).text();
+  response[BYTES] = null;
+  return decoder.decode(bytes);
+}
+
+/** @type {ThisType<Buffered> & Record<string, unknown>} */
+const buffered = {
+  __proto__: Response.prototype,
+  get body() {
+    return copyOf(this).body;
+  },
+  get bodyUsed() {
+    return this[COPY]?.bodyUsed ?? !this[BYTES];
+  },
+  async text() {
+    return takeText(this);
+  },
+  async json() {
+    return JSON.parse(await takeText(this));
+  },
+};
+for (const name of ["arrayBuffer", "blob", "bytes", "clone", "formData"]) {
+  if (!(name in Response.prototype)) continue;
+  /** @this {Buffered} */
+  buffered[name] = function () {
+    return Reflect.get(copyOf(this), name).call(copyOf(this));
+  };
 }

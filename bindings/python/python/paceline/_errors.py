@@ -15,8 +15,9 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A class that was made for a host library has no name to be found by in another process.
-        own = next(it for it in type(self).__mro__ if globals().get(it.__name__) is it)
-        return own, (str(self),), {"retry_after": self.retry_after}
+        is_joined = len(type(self).__bases__) == 2
+        bases = type(self).__bases__ if is_joined else (type(self),)
+        return _restored, (bases, str(self)), {"retry_after": self.retry_after}
 
 
 class RateLimitedError(Error):
@@ -53,6 +54,10 @@ KINDS: dict[str, type[Error]] = {
 @functools.cache
 def _joined(own: type, host: type) -> Any:
     return type(own.__name__, (own, host), {"__module__": "paceline"})
+
+
+def _restored(bases: tuple[type, ...], message: str) -> Any:
+    return (_joined(*bases) if len(bases) == 2 else bases[0])(message)
 
 
 def error_for(failure: _native.Failure, host: type[Exception], request: object) -> Error:

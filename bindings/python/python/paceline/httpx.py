@@ -33,9 +33,11 @@ class _Exchange:
         self.library: Any = sys.modules[type(request).__module__.partition(".")[0]]
         self.response: Any = None
         self.cause: Exception | None = None
-        self.call = _native.Call(
-            settings, request.method, str(request.url), request.headers.raw, self._body()
-        )
+        url, headers = str(request.url), request.headers.raw
+        try:
+            self.call = _native.Call(settings, request.method, url, headers, self._body())
+        except _native.Failure as failure:
+            raise error_for(failure, self.library.UnsupportedProtocol, request) from None
 
     def _body(self) -> bytes | None:
         """None if it can be sent only once."""

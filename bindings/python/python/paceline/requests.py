@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import requests
@@ -47,7 +46,10 @@ class _Paced:
         method, url = request.method or "GET", request.url or ""
         if not url.lower().startswith(("http://", "https://")):
             return self._adapter.send(request, **options)
-        call = _native.Call(self._settings, method, url, _pairs(request.headers), _body(request))
+        try:
+            call = _native.Call(self._settings, method, url, _pairs(request), _body(request))
+        except _native.Failure as failure:
+            raise error_for(failure, exceptions.InvalidURL, request) from None
         response, cause, is_retry = None, None, False
         try:
             while (added := call.wait()[0]) is not None:
@@ -71,13 +73,13 @@ class _Paced:
         return response
 
 
-def _pairs(headers: Mapping[str, Any], skipped: Iterable[str] = ()) -> list[tuple[bytes, bytes]]:
-    pairs = ((_bytes(name), _bytes(value)) for name, value in headers.items())
-    return [(name, value) for name, value in pairs if name.lower().decode() not in skipped]
+def _pairs(message: Any, skipped: str = "") -> list[tuple[bytes, bytes]]:
+    headers = message.headers.lower_items()
+    return [(_bytes(name), _bytes(value)) for name, value in headers if name != skipped]
 
 
 def _bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode(errors="replace")
+    return text if isinstance(text, bytes) else text.encode("utf-8", "replace")
 
 
 def _is_rewindable(request: Any) -> bool:
@@ -101,9 +103,7 @@ def _with_headers(request: requests.PreparedRequest, added: list[tuple[str, str]
 
 def _report(call: _native.Call, response: requests.Response, is_streamed: bool) -> None:
     # requests undoes any compression.
-    is_packed = "content-encoding" in response.headers
-    headers = _pairs(response.headers, ("content-encoding",) if is_packed else ())
-    wanted = call.on_head(response.status_code, headers)
+    wanted = call.on_head(response.status_code, _pairs(response, "content-encoding"))
     # It cannot put back part of a body, so a success that the caller will stream is not looked into.
     if wanted and (not is_streamed or response.status_code >= 400):
         call.on_start(response.content[: max(wanted, 1 << 16)], True)

@@ -48,7 +48,10 @@ pub(super) async fn run(
     let code = child::supervise(words, variables, Some(folder.path())).await;
     server.drain(Duration::ZERO).await;
     wrap_up(&pacer).await;
-    summarize(&proxy.usage(), &names);
+    let could_not_start = matches!(code, Ok(126 | 127));
+    if !could_not_start {
+        summarize(&proxy.usage(), &names);
+    }
     code
 }
 
@@ -61,7 +64,7 @@ fn summarize(usage: &Usage, names: &str) {
     }
     let others = usage.others.iter().cloned().collect::<Vec<_>>().join(", ");
     let advice = match () {
-        () if usage.failed_handshakes > 0 => "It did not accept the proxy's certificate. Have it trust the file that SSL_CERT_FILE names".into(),
+        () if usage.handshakes > 0 => "It connected and left, so it may not trust the proxy's certificate. Have it trust the file that SSL_CERT_FILE names".into(),
         () if usage.unauthorized > 0 => "It did not send the password that is in HTTPS_PROXY. Change its base URL instead: paceline run URL --url-env VAR".into(),
         () if !others.is_empty() => format!("It called {others}. If that is the API, name it with --host"),
         () => "If it made requests, it ignores HTTPS_PROXY. Turn on its use of that variable, or change its base URL instead: paceline run URL --url-env VAR".into(),

@@ -51,8 +51,8 @@ pub struct Usage {
     pub paced: u64,
     /// The first few of the other hosts.
     pub others: BTreeSet<String>,
-    /// Connections that ended in the TLS handshake, as when the program does not trust the proxy.
-    pub failed_handshakes: u64,
+    /// TLS handshakes that the program began with them.
+    pub handshakes: u64,
     /// Requests that came without the password.
     pub unauthorized: u64,
     /// Why the proxy last answered a request itself.
@@ -71,7 +71,8 @@ impl ForwardProxy {
             hosts,
             authority: CertificateAuthority::new()?,
             password: uuid::Uuid::new_v4().simple().to_string(),
-            connections: Connections::new(&upstream.pacer).map_err(io::Error::other)?,
+            connections: Connections::proxying_loopback(&upstream.pacer)
+                .map_err(io::Error::other)?,
             counters: metrics.add(&upstream),
             usage: Mutex::default(),
             upstream,

@@ -42,8 +42,8 @@ impl ForwardProxy {
         if stream.fill_buf().await?.first() != Some(&TLS_HANDSHAKE) {
             return self.serve(stream, Scheme::HTTP, server).await;
         }
-        let handshake = self.authority.tls_for(server.host())?.0.accept(stream).await;
-        let stream = handshake.inspect_err(|_| self.usage.lock().failed_handshakes += 1)?;
+        self.usage.lock().handshakes += 1;
+        let stream = self.authority.tls_for(server.host())?.0.accept(stream).await?;
         self.serve(stream, Scheme::HTTPS, server).await
     }
 

@@ -32,8 +32,8 @@ struct Pools {
     pooled: Client<Dialer, Body>,
     /// Opens a connection for each request.
     unpooled: Client<Dialer, Body>,
-    /// The same, with HTTP/1.1 alone, since HTTP/2 has no `Upgrade`.
-    upgrading: Client<Dialer, Body>,
+    /// HTTP/2 has no `Upgrade`, and no `Host` apart from the target's.
+    http1_only: Client<Dialer, Body>,
     dialer: Dialer,
     early_closes: Arc<EarlyCloses>,
     proxies: Arc<Proxies>,
@@ -46,10 +46,19 @@ pub struct Sending(ResponseFuture);
 impl Connections {
     /// Connections that suit this pacer's timeout. Fails if the system has no TLS roots.
     pub fn new(pacer: &Pacer) -> Result<Self, Error> {
+        Self::through(Proxies::from_system(false), pacer)
+    }
+
+    /// The same, except that loopback too goes through the system's proxy unless `NO_PROXY` names
+    /// it, as in curl and Python.
+    pub fn proxying_loopback(pacer: &Pacer) -> Result<Self, Error> {
+        Self::through(Proxies::from_system(true), pacer)
+    }
+
+    fn through(proxies: Proxies, pacer: &Pacer) -> Result<Self, Error> {
         // Connecting gives up first, in time to know that the request never left.
         let timeout = CONNECT_TIMEOUT.min(pacer.0.config.timeout(&Method::GET).mul_f64(0.9));
-        let (early_closes, proxies) =
-            (Arc::<EarlyCloses>::default(), Arc::new(Proxies::from_system()));
+        let (early_closes, proxies) = (Arc::<EarlyCloses>::default(), Arc::new(proxies));
         let tls = super::tls::config(&pacer.0.config.settings);
         let tls = tls.map_err(|cause| Error::invalid(format!("TLS cannot be set up: {cause}")))?;
         let [dialer, without_http2] = [true, false].map(|offers_http2| {
@@ -58,9 +67,9 @@ impl Connections {
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
         let pooled = client.build(dialer.clone());
+        let http1_only = client.build(without_http2);
         let unpooled = client.pool_max_idle_per_host(0).build(dialer.clone());
-        let upgrading = client.build(without_http2);
-        Ok(Self(Arc::new(Pools { pooled, unpooled, upgrading, dialer, early_closes, proxies })))
+        Ok(Self(Arc::new(Pools { pooled, unpooled, http1_only, dialer, early_closes, proxies })))
     }
 
     /// A bare connection to a server, for a tunnel.
@@ -74,8 +83,13 @@ impl Connections {
         if let Some(credential) = pools.proxies.credential_for(request.uri()) {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, credential);
         }
-        if request.headers().contains_key(header::UPGRADE) {
-            return Sending(pools.upgrading.request(request));
+        let (headers, uri) = (request.headers(), request.uri());
+        let is_other = |host: &HeaderValue| uri.authority().is_some_and(|it| host != it.as_str());
+        if headers.contains_key(header::UPGRADE)
+            || (uri.scheme_str() == Some("https")
+                && headers.get(header::HOST).is_some_and(is_other))
+        {
+            return Sending(pools.http1_only.request(request));
         }
         if request.method().is_safe() || pools.early_closes.allows_reuse(request.uri()) {
             return Sending(pools.pooled.request(request));

@@ -23,7 +23,10 @@ use crate::BoxError;
 type Connecting<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 
 /// The proxies that the environment names.
-pub(super) struct Proxies(Matcher);
+pub(super) struct Proxies {
+    matcher: Matcher,
+    serve_loopback: bool,
+}
 
 #[derive(Clone)]
 pub(super) struct Dialer(Arc<Settings>);
@@ -43,14 +46,14 @@ struct Tcp {
 }
 
 impl Proxies {
-    pub(super) fn from_system() -> Self {
-        Self(Matcher::from_system())
+    pub(super) fn from_system(serve_loopback: bool) -> Self {
+        Self { matcher: Matcher::from_system(), serve_loopback }
     }
 
     fn serving(&self, uri: &Uri) -> Option<Intercept> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        if is_local { None } else { self.0.intercept(uri) }
+        if is_local && !self.serve_loopback { None } else { self.matcher.intercept(uri) }
     }
 
     /// The proxy that is handed this request itself. One with TLS goes through a tunnel instead.
