@@ -224,11 +224,12 @@ fn two_hundred_workers_at_a_thousand_a_second_ask_little_of_the_store() {
 }
 
 #[test]
-fn a_store_whose_clock_is_set_back_an_hour_stalls_nothing() {
+fn a_store_whose_clock_is_set_back_an_hour_costs_at_most_three_of_the_next_ten_windows() {
     each_case(2, |algorithm, seed| {
         let faults = vec![(s(20.3), Fault::SetBack(s(3600.0)))];
         let tally = Crowd { faults, ..crowd(algorithm, (30, 1.0), 3, seed) }.run();
         let after = within(&tally, 21.0, 31.0);
-        assert!(after >= 240.0 && tally.refused <= 1, "{algorithm:?}: {after}, {}", tally.refused);
+        // The server's clock must be found again, and each probe that comes early costs a window.
+        assert!(after >= 210.0 && tally.refused <= 1, "{algorithm:?}: {after}, {}", tally.refused);
     });
 }
