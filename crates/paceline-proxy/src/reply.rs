@@ -3,13 +3,12 @@
 use http::{Response, Version};
 use http_body_util::Either;
 use hyper::body::Incoming;
-use paceline::{Report, ResponseBody, Verdict};
+use paceline::{Report, ResponseBody};
 
 use crate::headers;
 use crate::metrics::{Counters, Ending};
 use crate::refusal::Reply;
 
-/// A caller with an idempotency key of its own may safely retry a write whose outcome is unknown.
 pub(crate) fn pass_on(
     (mut response, report): (Response<ResponseBody<Incoming>>, Report),
     has_own_key: bool,
@@ -18,8 +17,7 @@ pub(crate) fn pass_on(
     counters.count(Ending::Answered, report.attempts);
     *response.version_mut() = Version::HTTP_11;
     headers::drop_hop_by_hop(response.headers_mut());
-    let was_retried = report.verdict != Verdict::Accepted && report.attempts > 1;
-    if was_retried || (report.outcome_unknown && !has_own_key) {
+    if report.forbids_retry(has_own_key) {
         headers::forbid_retry(response.headers_mut());
     }
     response.map(Either::Left)

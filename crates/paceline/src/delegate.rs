@@ -19,7 +19,7 @@ use crate::queue::Slot;
 use crate::response::{ReadMode, bytes_to_read};
 use crate::target::{Target, parse_url};
 use crate::traffic::{Recorder, Role};
-use crate::{Body, Error, Options, Pacer, Settings, Store, Verdict};
+use crate::{Body, Error, Options, Pacer, Settings, Store};
 
 /// A program's own threads or tasks bound its requests, so the pacer seldom needs to.
 const CONCURRENCY: usize = 1024;
@@ -156,9 +156,8 @@ impl Delegated {
         if kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
             self.slot = response.body_mut().slot.take();
         }
-        let was_retried = report.verdict != Verdict::Accepted && report.attempts > 1;
         Poll::Ready(Ok(Step::Deliver {
-            is_final: was_retried || report.outcome_unknown,
+            is_final: report.forbids_retry(false),
             watches_body: self.slot.is_some(),
         }))
     }

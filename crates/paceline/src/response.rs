@@ -38,6 +38,15 @@ pub struct Report {
     pub(crate) judgement: Option<Box<Judgement>>,
 }
 
+impl Report {
+    /// Whether a retry by the caller would multiply those made already, or could repeat a write.
+    /// A caller with an idempotency key of its own may retry a write whose outcome is unknown.
+    pub fn forbids_retry(&self, has_own_key: bool) -> bool {
+        let was_retried = self.verdict != Verdict::Accepted && self.attempts > 1;
+        was_retried || (self.outcome_unknown && !has_own_key)
+    }
+}
+
 /// A response's body. Its request counts as in flight until it ends or is dropped.
 pub struct ResponseBody<B> {
     /// What has been read already.

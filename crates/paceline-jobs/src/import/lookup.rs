@@ -94,10 +94,14 @@ impl Finder {
         }
     }
 
-    async fn search(&self, values: &[String], row: Option<&RawValue>) -> Result<Found, PageError> {
+    fn url_for(&self, values: &[String]) -> Result<String, PageError> {
         let value_of =
             |name: &str| Some(values[self.url.names().position(|it| it == name)?].clone());
-        let url = self.url.fill(value_of).map_err(PageError::Unreadable)?;
+        self.url.fill(value_of).map_err(PageError::Unreadable)
+    }
+
+    async fn search(&self, values: &[String], row: Option<&RawValue>) -> Result<Found, PageError> {
+        let url = self.url_for(values)?;
         let mut pager = self.pagers.open(&url, self.paging.clone()).map_err(PageError::Request)?;
         let mut found = Found::default();
         for _ in 0..MAX_PAGES {
@@ -135,9 +139,7 @@ impl Finder {
     /// Whether it finds records for values that no row has, as when the API ignores the parameter.
     pub(super) async fn finds_everything(&self, example: &[String]) -> Result<bool, PageError> {
         let values: Vec<_> = example.iter().map(|value| made_up(value)).collect();
-        let value_of =
-            |name: &str| Some(values[self.url.names().position(|it| it == name)?].clone());
-        let url = self.url.fill(value_of).map_err(PageError::Unreadable)?;
+        let url = self.url_for(&values)?;
         let paging = Paging { style: Some(paceline::Style::Single), ..self.paging.clone() };
         let mut pager =
             self.pagers.clone().of_one_kind().open(&url, paging).map_err(PageError::Request)?;
