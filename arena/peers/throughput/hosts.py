@@ -9,7 +9,7 @@ import httpx
 import paceline
 import requests
 
-URL, COUNT, ROUNDS, TASKS = sys.argv[1], 400, 9, 8
+URL, COUNT, ROUNDS, TASKS = sys.argv[1], 1000, 17, 8
 
 
 def in_turn(client: httpx.Client | requests.Session) -> Callable[[], object]:

@@ -37,10 +37,9 @@ export function errorFor(failure, cause) {
 export function failureKind(error) {
   const cause = error?.cause?.errors?.[0] ?? error?.cause;
   const code = String(cause?.code ?? "");
-  if (!(error instanceof TypeError) || !code || /INVALID|NOT_SUPPORTED|REQ_CONTENT/.test(code)) {
-    return code.includes("CERT") ? "untrusted" : null;
-  }
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) return "untrusted";
+  const isMistake = /INVALID|NOT_SUPPORTED|REQ_CONTENT/.test(code);
+  if (!(error instanceof TypeError) || !code || isMistake) return null;
   const isEarly = /^(connect|getaddrinfo)$/.test(cause.syscall) || code.endsWith("CONNECT_TIMEOUT");
   return isEarly ? "not-sent" : "lost";
 }

@@ -1,4 +1,5 @@
 // Makes the attempts that the Rust code asks for, with the built-in `fetch`.
+import { setImmediate } from "node:timers/promises";
 import { errorFor, failureKind } from "./errors.js";
 import { IS_FINAL, native, packHeaders, WATCHES_BODY, withHeaders } from "./native.js";
 import { failure, isRedirect, MAX_REDIRECTS, redirected } from "./redirect.js";
@@ -12,26 +13,30 @@ import { Started, withBody, withBytes } from "./response.js";
 // Taken now, since a program may go on to replace the global with ours.
 const builtIn = globalThis.fetch;
 
-/** @type {(settings: string) => typeof globalThis.fetch} */
-const paced = (settings) => (input, init) => send(settings, input, init ?? {});
+let lastCall = 0;
+/** @type {number | undefined} */
+let defaultPacer;
 
-export const fetch = paced("{}");
+/** @type {typeof globalThis.fetch} */
+export async function fetch(input, init) {
+  defaultPacer ??= native.pacerFor("{}");
+  return await send(defaultPacer, input, init ?? {});
+}
 
 /** @type {typeof import("../index.d.ts").createFetch} */
 export function createFetch(settings = {}) {
   /** @type {(name: string) => string} */
   const asFlag = (name) => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
   const entries = Object.entries(settings).map(([name, value]) => [asFlag(name), value]);
-  const json = JSON.stringify(Object.fromEntries(entries.sort()));
-  native.check(json);
-  return paced(json);
+  const pacer = native.pacerFor(JSON.stringify(Object.fromEntries(entries.sort())));
+  return (input, init) => send(pacer, input, init ?? {});
 }
 
-/** @type {(settings: string, input: string | URL | Request, init: RequestInit) => Promise<Response>} */
-async function send(settings, input, init) {
+/** @type {(pacer: number, input: string | URL | Request, init: RequestInit) => Promise<Response>} */
+async function send(pacer, input, init) {
   let request = preparePlain(input, init) ?? (await prepare(input, init));
   for (let redirects = 0; ; redirects++) {
-    const response = await pace(settings, request);
+    const response = await pace(pacer, request);
     if (request.redirect === "manual" || !isRedirect(response)) {
       return redirects ? Object.defineProperty(response, "redirected", { value: true }) : response;
     }
@@ -42,13 +47,14 @@ async function send(settings, input, init) {
   }
 }
 
-/** @type {(settings: string, request: Prepared) => Promise<Response>} */
-async function pace(settings, request) {
+/** @type {(pacer: number, request: Prepared) => Promise<Response>} */
+async function pace(pacer, request) {
   const { method, headers, signal } = request.init;
   if (!request.url.startsWith("http")) return builtIn(request.input, request.init);
   signal?.throwIfAborted();
-  const [verb, packed] = [method.toUpperCase(), packHeaders(headers)];
-  const call = new native.Call(settings, verb, request.url, packed, request.content);
+  const call = ++lastCall;
+  const packed = headers ? packHeaders(headers) : "";
+  native.begin(call, pacer, method?.toUpperCase() ?? "GET", request.url, packed, request.content);
   /** @type {Attempt} */
   let last = {};
   try {
@@ -59,7 +65,7 @@ async function pace(settings, request) {
       last = await attempt(call, request, step);
     }
   } catch (error) {
-    call.close();
+    native.end(call);
     discard(last);
     throw error;
   }
@@ -68,7 +74,7 @@ async function pace(settings, request) {
 /** @type {(call: Call, last: Attempt) => string | number | null} */
 function poll(call, last) {
   try {
-    return call.poll();
+    return native.poll(call);
   } catch (error) {
     throw errorFor(error, last.error);
   }
@@ -78,14 +84,14 @@ function poll(call, last) {
 async function wait(call, last, signal) {
   // A signal of its own, since Node warns when many calls listen to one.
   const own = signal && AbortSignal.any([signal]);
-  const close = () => call.close();
+  const close = () => native.end(call);
   own?.addEventListener("abort", close);
   try {
     for (;;) {
       signal?.throwIfAborted();
       const step = poll(call, last);
       if (step !== null) return step;
-      await call.due();
+      await native.due(call);
     }
   } finally {
     own?.removeEventListener("abort", close);
@@ -97,27 +103,47 @@ async function attempt(call, { input, init }, added) {
   try {
     const own = added ? { ...init, headers: withHeaders(init.headers, added) } : init;
     const response = await builtIn(input, own);
+    await endOfTurn();
     // fetch undoes any compression.
-    const wanted = call.onHead(response.status, packHeaders(response.headers, "content-encoding"));
+    const wanted = native.onHead(
+      call,
+      response.status,
+      packHeaders(response.headers, "content-encoding"),
+    );
     // No copy can be made of a response whose status is above 599.
     if (!wanted || !response.body || response.status > 599) return { response };
     const body = new Started(response.body);
     await body.read(wanted);
-    call.onStart(body.start, body.isWhole);
+    native.onStart(call, body.start, body.isWhole);
     return { response, body };
   } catch (/** @type {any} */ error) {
     const kind = failureKind(error);
     if (!kind || init.signal?.aborted) throw error;
-    call.onFailure(kind, error.cause.message || error.cause.code);
+    native.onFailure(call, kind, error.cause.message || error.cause.code);
     return { error };
   }
+}
+
+/** @type {Promise<void> | null} */
+let turn = null;
+
+/**
+ * The answers that arrive in one turn of the event loop are reported together. Taken one at a
+ * time, the native code and fetch's own push each other out of the processor's cache, which costs
+ * a quarter of the throughput.
+ */
+function endOfTurn() {
+  turn ??= setImmediate().then(() => {
+    turn = null;
+  });
+  return turn;
 }
 
 /** @type {(call: Call, last: Attempt, flags: number) => Response} */
 function deliver(call, last, flags) {
   const response = /** @type {Response} */ (last.response);
   const watcher = flags & WATCHES_BODY && response.body ? call : null;
-  if (!watcher) call.close();
+  if (!watcher) native.end(call);
   const body = last.body ?? (watcher && response.body && new Started(response.body));
   if (!body) return response;
   if (body.isWhole && !(flags & IS_FINAL)) return withBytes(response, body.start);

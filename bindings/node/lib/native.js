@@ -1,21 +1,19 @@
 // The Rust code, which makes every decision. src/lib.rs describes these calls.
 import { createRequire } from "node:module";
 
-/**
- * @typedef {object} Call
- * @property {() => string | number | null} poll
- * @property {() => Promise<void>} due
- * @property {(status: number, headers: string) => number} onHead
- * @property {(start: Uint8Array, isWhole: boolean) => void} onStart
- * @property {(kind: string, cause: string) => void} onFailure
- * @property {(piece: Uint8Array) => void} onData
- * @property {() => void} close
- */
+/** @typedef {number} Call */
 
 /**
  * @type {{
- *   Call: new (settings: string, method: string, url: string, headers: string, body: string | Uint8Array | null) => Call,
- *   check(settings: string): void,
+ *   pacerFor(settings: string): number,
+ *   begin(call: Call, pacer: number, method: string, url: string, headers: string, body: string | Uint8Array | null): void,
+ *   poll(call: Call): string | number | null,
+ *   due(call: Call): Promise<void>,
+ *   onHead(call: Call, status: number, headers: string): number,
+ *   onStart(call: Call, start: Uint8Array, isWhole: boolean): void,
+ *   onFailure(call: Call, kind: string, cause: string): void,
+ *   onData(call: Call, piece: Uint8Array): void,
+ *   end(call: Call): void,
  *   close(): void,
  * }}
  */
@@ -35,7 +33,7 @@ export function packHeaders(headers, skipped) {
   return text;
 }
 
-/** @type {(headers: Headers, packed: string) => Headers} */
+/** @type {(headers: Headers | undefined, packed: string) => Headers} */
 export function withHeaders(headers, packed) {
   const [all, lines] = [new Headers(headers), packed.split("\n")];
   for (let at = 0; at + 1 < lines.length; at += 2) all.set(lines[at], lines[at + 1]);

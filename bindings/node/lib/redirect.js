@@ -25,7 +25,7 @@ export function redirected(request, { status, headers }) {
     for (const name of FOR_ONE_ORIGIN) init.headers.delete(name);
   }
   const next = { ...request, input: url.href, url: url.href, init };
-  const method = init.method.toUpperCase();
+  const method = init.method?.toUpperCase();
   if (status === 303 ? method !== "HEAD" : status < 303 && method === "POST") {
     for (const name of ABOUT_THE_BODY) init.headers.delete(`content-${name}`);
     return { ...next, init: { ...init, method: "GET", body: null }, content: "" };

@@ -5,7 +5,7 @@
  * @property {string | Request} input
  * @property {string} url
  * @property {string} redirect What the caller wants done with one.
- * @property {RequestInit & { method: string, headers: Headers }} init
+ * @property {RequestInit & { headers?: Headers }} init
  * @property {string | Uint8Array | null} content The body, or null if it can be sent only once.
  */
 
@@ -19,8 +19,8 @@ export function preparePlain(input, init) {
   const content = init.body ?? "";
   const url = input instanceof Request ? "" : String(input);
   if (typeof content !== "string" || !/^https?:\/\//.test(url) || !URL.canParse(url)) return null;
-  const [method, headers] = [init.method ?? "GET", new Headers(init.headers)];
-  const own = { ...init, method, headers, redirect: MANUAL };
+  const headers = init.headers === undefined ? undefined : new Headers(init.headers);
+  const own = { ...init, headers, redirect: MANUAL };
   return { input: url, url, redirect: init.redirect ?? "follow", init: own, content };
 }
 

@@ -1,6 +1,11 @@
 // Responses whose bodies Paceline has begun to read, or goes on watching.
 
+import { native } from "./native.js";
+
 /** @typedef {import("./native.js").Call} Call */
+
+// A stream that is dropped unread must still give up its place.
+const dropped = new FinalizationRegistry(native.end);
 
 /** What has been read of a body, and how to read the rest. */
 export class Started {
@@ -23,14 +28,15 @@ export class Started {
   }
 
   /**
-   * The whole body again. `watcher` is shown each piece, and closed at the end.
+   * The whole body again. `watcher` is shown each piece, and ended with it.
    * @param {Call | null} watcher
    * @returns {ReadableStream<Uint8Array>}
    */
   resumed(watcher) {
     const { start, reader } = this;
-    reader.closed.catch(() => watcher?.close());
-    return new ReadableStream({
+    const end = () => watcher && native.end(watcher);
+    reader.closed.catch(end);
+    const stream = new ReadableStream({
       type: "bytes",
       start(controller) {
         // A byte stream takes over the buffer that it is given, and that may be a shared one.
@@ -39,19 +45,21 @@ export class Started {
       async pull(controller) {
         const { done, value } = await reader.read();
         if (done) {
-          watcher?.close();
+          end();
           controller.close();
           controller.byobRequest?.respond(0);
         } else {
-          watcher?.onData(value);
+          if (watcher) native.onData(watcher, value);
           controller.enqueue(value);
         }
       },
       cancel(reason) {
-        watcher?.close();
+        end();
         return reader.cancel(reason);
       },
     });
+    if (watcher) dropped.register(stream, watcher);
+    return stream;
   }
 }
 
@@ -85,7 +93,9 @@ const decoder = new TextDecoder();
  * @type {(response: Response, bytes: Uint8Array) => Response}
  */
 export function withBytes(response, bytes) {
-  return Object.assign(Object.setPrototypeOf(response, buffered), { [BYTES]: bytes });
+  const own = Object.setPrototypeOf(response, buffered);
+  own[BYTES] = bytes;
+  return own;
 }
 
 /** @type {(response: Buffered) => Response} */

@@ -14,16 +14,15 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use paceline::{Delegated, SendFailure, Step};
 use pyo3::exceptions::{PyException, PyRuntimeError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyString};
 
 use process::{Process, lock, mistake};
 
 /// A waiting thread looks for Ctrl-C this often.
 const SIGNAL_CHECK: Duration = Duration::from_millis(100);
+const USUAL_HEADERS: usize = 12;
 
 pyo3::create_exception!(_native, Failure, PyException, "A kind, a message and a wait in seconds.");
-
-type Headers = Vec<(PyBackedBytes, PyBackedBytes)>;
 
 /// The headers to add to another attempt, or else `None`, `is_final` and `watches_body`.
 type PyStep = (Option<Vec<(String, String)>>, bool, bool);
@@ -58,12 +57,12 @@ impl Call {
         settings: &str,
         method: &str,
         url: &str,
-        headers: Headers,
+        headers: &Bound<PyAny>,
         body: Option<&[u8]>,
     ) -> PyResult<Self> {
         let (process, method) = (Process::current(py)?, method.parse().map_err(mistake)?);
         let body = body.map(Bytes::copy_from_slice);
-        let call = process.pacer(settings)?.delegate(method, url, header_map(&headers), body);
+        let call = process.pacer(settings)?.delegate(method, url, header_map(headers)?, body);
         Ok(Self { process, call: Mutex::new(Some(call.map_err(failure)?)) })
     }
 
@@ -84,9 +83,14 @@ impl Call {
         self.step(&Arc::new(Announce(number, self.process.due.0.clone())).into())
     }
 
-    fn on_head(&self, status: u16, headers: Headers) -> PyResult<usize> {
-        let status = StatusCode::from_u16(status).map_err(mistake)?;
-        self.with(|call| call.on_head(status, header_map(&headers)))
+    /// `is_decoded` says that the host library undoes any compression.
+    fn on_head(&self, status: u16, headers: &Bound<PyAny>, is_decoded: bool) -> PyResult<usize> {
+        let (status, mut headers) =
+            (StatusCode::from_u16(status).map_err(mistake)?, header_map(headers)?);
+        if is_decoded {
+            headers.remove(http::header::CONTENT_ENCODING);
+        }
+        self.with(|call| call.on_head(status, headers))
     }
 
     fn on_start(&self, start: &[u8], is_whole: bool) -> PyResult<()> {
@@ -145,12 +149,25 @@ impl Drop for Call {
     }
 }
 
-/// A header that is not valid is left for the host library to refuse.
-fn header_map(headers: &Headers) -> HeaderMap {
-    let parse = |(name, value): &(PyBackedBytes, PyBackedBytes)| {
-        HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(value).ok())
-    };
-    headers.iter().filter_map(parse).collect()
+/// Takes pairs of text or bytes. A header that is not valid is left for the host library to refuse.
+fn header_map(pairs: &Bound<PyAny>) -> PyResult<HeaderMap> {
+    let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+    for pair in pairs.try_iter()? {
+        let (name, value) = pair?.extract()?;
+        let name = bytes_of(&name).and_then(|it| HeaderName::from_bytes(it).ok());
+        let value = bytes_of(&value).and_then(|it| HeaderValue::from_bytes(it).ok());
+        if let Some((name, value)) = name.zip(value) {
+            headers.try_append(name, value).map_err(mistake)?;
+        }
+    }
+    Ok(headers)
+}
+
+fn bytes_of<'a>(text: &'a Bound<PyAny>) -> Option<&'a [u8]> {
+    match text.cast::<PyBytes>() {
+        Ok(bytes) => Some(bytes.as_bytes()),
+        Err(_) => Some(text.cast::<PyString>().ok()?.to_str().ok()?.as_bytes()),
+    }
 }
 
 fn failure(error: paceline::Error) -> PyErr {

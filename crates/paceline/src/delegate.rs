@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, Response, StatusCode, header};
+use http::{HeaderMap, HeaderName, Method, Response, StatusCode, header};
 use http_body::Frame;
 use parking_lot::Mutex;
 
@@ -90,7 +90,7 @@ struct Start {
 
 struct Caller {
     mailbox: Arc<Mutex<Mailbox>>,
-    own_headers: HeaderMap,
+    own_headers: Vec<HeaderName>,
 }
 
 impl Pacer {
@@ -119,7 +119,8 @@ impl Pacer {
         body: Option<Bytes>,
     ) -> Result<Delegated, Error> {
         let (pacer, url, mailbox) = (self.clone(), parse_url(url)?, Arc::default());
-        let caller = Caller { mailbox: Arc::clone(&mailbox), own_headers: headers.clone() };
+        let own_headers = headers.keys().cloned().collect();
+        let caller = Caller { mailbox: Arc::clone(&mailbox), own_headers };
         let mut body = body.map_or_else(|| Body::once(String::new()), Body::from);
         let driving = async move {
             let call = Call {
@@ -203,7 +204,7 @@ impl Transport for Caller {
     type Body = Start;
 
     async fn send(&mut self, mut headers: HeaderMap, _: Body) -> Result<Response<Start>, Failure> {
-        for name in self.own_headers.keys() {
+        for name in &self.own_headers {
             headers.remove(name);
         }
         self.mailbox.lock().to_send = Some(headers);

@@ -5,6 +5,7 @@ Neither is imported here. Each request shows which of them it belongs to.
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 import urllib.request
@@ -25,12 +26,17 @@ __all__ = ["AsyncTransport", "Transport"]
 _EitherTransport: Any = object
 
 
+@functools.cache
+def _library_of(request_type: type) -> Any:
+    return sys.modules[request_type.__module__.partition(".")[0]]
+
+
 class _Exchange:
     """One request and its attempts."""
 
     def __init__(self, settings: str, request: Any) -> None:
         self.request = request
-        self.library: Any = sys.modules[type(request).__module__.partition(".")[0]]
+        self.library = _library_of(type(request))
         self.response: Any = None
         self.cause: Exception | None = None
         url, headers = str(request.url), request.headers.raw
@@ -63,7 +69,7 @@ class _Exchange:
 
     def on_head(self, response: Any) -> int:
         self.response = response
-        return self.call.on_head(response.status_code, response.headers.raw)
+        return self.call.on_head(response.status_code, response.headers.raw, is_decoded=False)
 
     def resume(self, base: type) -> Resumed:
         stream = self.response.stream = resumed_type(base)(self.response.stream)
@@ -109,7 +115,7 @@ class _Paced(_EitherTransport):  # type: ignore[misc]
 
     def _inner(self, exchange: _Exchange) -> Any:
         url, host = exchange.request.url, exchange.library
-        if known := self._given or self._by_origin.get((url.scheme, url.netloc)):
+        if known := self._given or self._by_origin.get((url.scheme, url.raw_host)):
             return known
         # A client that is given a transport no longer looks for a proxy itself.
         proxies = {} if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies()
@@ -119,7 +125,7 @@ class _Paced(_EitherTransport):  # type: ignore[misc]
                 limits = host.Limits(max_connections=1024, max_keepalive_connections=100)
                 address = f"http://{proxy}" if proxy and "://" not in proxy else proxy
                 self._by_proxy[proxy] = getattr(host, self._default)(proxy=address, limits=limits)
-            return self._by_origin.setdefault((url.scheme, url.netloc), self._by_proxy[proxy])
+            return self._by_origin.setdefault((url.scheme, url.raw_host), self._by_proxy[proxy])
 
     def _all_inner(self) -> list[Any]:
         return [self._given] if self._given else list(self._by_proxy.values())

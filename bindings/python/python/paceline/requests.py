@@ -46,8 +46,9 @@ class _Paced:
         method, url = request.method or "GET", request.url or ""
         if not url.lower().startswith(("http://", "https://")):
             return self._adapter.send(request, **options)
+        headers = request.headers.lower_items()
         try:
-            call = _native.Call(self._settings, method, url, _pairs(request), _body(request))
+            call = _native.Call(self._settings, method, url, headers, _body(request))
         except _native.Failure as failure:
             raise error_for(failure, exceptions.InvalidURL, request) from None
         response, cause, is_retry = None, None, False
@@ -73,23 +74,17 @@ class _Paced:
         return response
 
 
-def _pairs(message: Any, skipped: str = "") -> list[tuple[bytes, bytes]]:
-    headers = message.headers.lower_items()
-    return [(_bytes(name), _bytes(value)) for name, value in headers if name != skipped]
-
-
-def _bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode("utf-8", "replace")
-
-
 def _is_rewindable(request: Any) -> bool:
     return isinstance(request._body_position, int) and hasattr(request.body, "seek")
 
 
 def _body(request: requests.PreparedRequest) -> bytes | None:
     """None if it can be sent only once."""
-    if request.body is None or isinstance(request.body, (str, bytes)):
-        return _bytes(request.body or b"")
+    body = request.body
+    if body is None or isinstance(body, bytes):
+        return body or b""
+    if isinstance(body, str):
+        return body.encode("utf-8", "replace")
     return b"" if _is_rewindable(request) else None
 
 
@@ -102,8 +97,7 @@ def _with_headers(request: requests.PreparedRequest, added: list[tuple[str, str]
 
 
 def _report(call: _native.Call, response: requests.Response, is_streamed: bool) -> None:
-    # requests undoes any compression.
-    wanted = call.on_head(response.status_code, _pairs(response, "content-encoding"))
+    wanted = call.on_head(response.status_code, response.headers.lower_items(), is_decoded=True)
     # It cannot put back part of a body, so a success that the caller will stream is not looked into.
     if wanted and (not is_streamed or response.status_code >= 400):
         call.on_start(response.content[: max(wanted, 1 << 16)], True)

@@ -24,6 +24,10 @@ impl Run<'_> {
         let (mut head, body) = {
             let mut sending = pin!(transport.send(headers, self.call.body.next_attempt()));
             loop {
+                // A client that makes its own attempts keeps its own timeouts.
+                if self.call.reading == ReadMode::Given {
+                    break sending.await?.into_parts();
+                }
                 match unless_silent(timeout, &mut sending).await {
                     Ok(response) => break response?.into_parts(),
                     // An upload that is moving is not a silence.
