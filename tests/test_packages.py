@@ -75,7 +75,7 @@ class Packages(Case):
     def test_the_node_package(self):
         script = shutil.copy(TESTS / "programs/check_node.mjs", self.home)
         with LimitedApi() as api:
-            self.finish(self.start("node", script, API=api.url))
+            self.finish(self.start("node", "--expose-gc", script, API=api.url))
         self.assertEqual((api.refused, api.accepted["/lost"]), (0, 1))
         self.assertEqual([api.bodies.count(it) for it in (b"status=303", b"status=307")], [1, 3])
         self.assertEqual(sum(b"the content" in it for it in api.bodies), 6)

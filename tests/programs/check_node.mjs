@@ -76,3 +76,11 @@ test("a signal ends a wait, and a wait that is too long is an error", async () =
 test("a wrong setting is refused by name", () => {
   assert.throws(() => createFetch({ limit: "1/s" }), /unknown field `limit`/);
 });
+
+test("a stream that is dropped unread gives its place to the next call", async () => {
+  const one = createFetch({ concurrency: 1, quota: "dropped" });
+  await one(`${api}/events`).then(() => {});
+  const collecting = setInterval(globalThis.gc, 50);
+  const next = one(`${api}/items`, { signal: AbortSignal.timeout(10_000) });
+  assert.equal((await next.finally(() => clearInterval(collecting))).status, 200);
+});

@@ -14,6 +14,7 @@ import { Started, withBody, withBytes } from "./response.js";
 const builtIn = globalThis.fetch;
 
 let lastCall = 0;
+let openCalls = 0;
 /** @type {number | undefined} */
 let defaultPacer;
 
@@ -57,6 +58,7 @@ async function pace(pacer, request) {
   native.begin(call, pacer, method?.toUpperCase() ?? "GET", request.url, packed, request.content);
   /** @type {Attempt} */
   let last = {};
+  openCalls++;
   try {
     for (;;) {
       const step = poll(call, last) ?? (await wait(call, last, signal));
@@ -68,6 +70,8 @@ async function pace(pacer, request) {
     native.end(call);
     discard(last);
     throw error;
+  } finally {
+    openCalls--;
   }
 }
 
@@ -103,7 +107,7 @@ async function attempt(call, { input, init }, added) {
   try {
     const own = added ? { ...init, headers: withHeaders(init.headers, added) } : init;
     const response = await builtIn(input, own);
-    await endOfTurn();
+    if (openCalls > 1) await endOfTurn();
     // fetch undoes any compression.
     const wanted = native.onHead(
       call,

@@ -11,6 +11,7 @@ pub(crate) type ReplyBody =
     Either<paceline::ResponseBody<hyper::body::Incoming>, Full<bytes::Bytes>>;
 pub(crate) type Reply = Response<ReplyBody>;
 
+#[derive(Clone)]
 pub(crate) struct Refusal {
     status: StatusCode,
     code: &'static str,

@@ -1,11 +1,12 @@
 //! The reverse proxy: one request's way to the upstream and back.
 
 use std::io;
+use std::sync::Arc;
 
 use http::uri::{Authority, Scheme};
-use http::{HeaderName, HeaderValue, Request, StatusCode, Uri, Version, header};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version, header};
 use hyper::body::Incoming;
-use paceline::Connections;
+use paceline::{Connections, Options, Report, ResponseBody, Sending};
 use url::Url;
 
 use crate::guard::Guard;
@@ -28,6 +29,15 @@ pub struct Proxy {
     key_header: HeaderName,
     connections: Connections,
     counters: Counters,
+}
+
+/// What is remembered of a request until its answer comes.
+struct Admitted {
+    options: Options,
+    /// The name by which the caller knows the proxy.
+    own_host: Option<HeaderValue>,
+    has_own_key: bool,
+    breaks_signature: bool,
 }
 
 impl Proxy {
@@ -55,14 +65,27 @@ impl Proxy {
         })
     }
 
-    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Reply {
-        self.forward(request).await.unwrap_or_else(|refusal| {
-            self.counters.count(refusal.ending, refusal.attempts);
-            refusal.into_reply()
-        })
+    /// What needs no waiting is done first, so that a request which waits keeps little in memory.
+    pub(crate) fn handle(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> impl Future<Output = Reply> {
+        let admission = self.admit(&mut request);
+        async move {
+            let admitted = match &admission {
+                Ok(admitted) => admitted,
+                Err(refusal) => return self.refuse(refusal.clone()),
+            };
+            let send = tower::service_fn(|request| self.send(request));
+            match self.upstream.pacer.call(send, request, &admitted.options).await {
+                Ok(delivery) => self.pass_on(delivery, admitted),
+                Err(error) => self.refuse(error.into()),
+            }
+        }
     }
 
-    async fn forward(&self, mut request: Request<Incoming>) -> Result<Reply, Refusal> {
+    /// Checks a request, and makes it ready for the upstream.
+    fn admit(&self, request: &mut Request<Incoming>) -> Result<Admitted, Refusal> {
         let own_host = match request.uri().authority() {
             Some(authority) if request.version() == Version::HTTP_2 => {
                 authority.as_str().parse().ok()
@@ -86,28 +109,40 @@ impl Proxy {
             let why = "this is a reverse proxy for one API: use its address as the base URL";
             return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, "bad-request", why));
         }
-        self.guard.admit(&mut request, own_host.as_ref())?;
+        self.guard.admit(request, own_host.as_ref())?;
         let options = headers::take_options(request.headers_mut(), self.upstream.max_wait)?;
         let has_own_key =
             !request.method().is_idempotent() && request.headers().contains_key(&self.key_header);
         let breaks_signature =
-            signature::covers(&request, "host") && own_host.as_ref() != Some(&self.host);
-        self.address(&mut request)?;
+            signature::covers(request, "host") && own_host.as_ref() != Some(&self.host);
+        self.address(request)?;
+        Ok(Admitted { options, own_host, has_own_key, breaks_signature })
+    }
 
-        let send = |mut request: Request<paceline::Body>| {
-            // HTTP/2 carries the host in the URI, and some servers refuse to see it twice.
-            if self.scheme == Scheme::HTTP {
-                request.headers_mut().insert(header::HOST, self.host.clone());
-            }
-            self.connections.send(request)
-        };
-        let delivery = self.upstream.pacer.call(tower::service_fn(send), request, &options).await?;
-        let mut response = reply::pass_on(delivery, has_own_key, &self.counters);
-        self.links.rewrite(response.headers_mut(), own_host.as_ref());
-        if breaks_signature && matches!(response.status().as_u16(), 400 | 401 | 403) {
+    fn send(&self, mut request: Request<paceline::Body>) -> Sending {
+        // HTTP/2 carries the host in the URI, and some servers refuse to see it twice.
+        if self.scheme == Scheme::HTTP {
+            request.headers_mut().insert(header::HOST, self.host.clone());
+        }
+        self.connections.send(request)
+    }
+
+    fn pass_on(
+        &self,
+        delivery: (Response<ResponseBody<Incoming>>, Report),
+        admitted: &Admitted,
+    ) -> Reply {
+        let mut response = reply::pass_on(delivery, admitted.has_own_key, &self.counters);
+        self.links.rewrite(response.headers_mut(), admitted.own_host.as_ref());
+        if admitted.breaks_signature && matches!(response.status().as_u16(), 400 | 401 | 403) {
             signature::explain(response.headers_mut());
         }
-        Ok(response)
+        response
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Reply {
+        self.counters.count(refusal.ending, refusal.attempts);
+        refusal.into_reply()
     }
 
     fn is_upstream(&self, uri: &Uri) -> bool {

@@ -48,10 +48,7 @@ impl Server {
         }
         self.pacers.push(upstream.pacer.clone());
         let proxy = Arc::new(proxy);
-        self.listen(address, None, move |request| {
-            let proxy = proxy.clone();
-            async move { proxy.handle(request).await }
-        })
+        self.listen(address, None, move |request| proxy.clone().handle(request))
     }
 
     /// Starts serving a forward proxy on a free loopback port, and returns its address.

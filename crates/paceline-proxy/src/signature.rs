@@ -2,15 +2,16 @@
 
 use std::sync::Once;
 
-use http::{HeaderMap, HeaderValue, Request, header};
+use http::{HeaderMap, HeaderValue, Request};
 
 const ADVICE: &str = "the request's signature covers Host, which a reverse proxy must change; use paceline run --host instead";
 
 /// Whether a signature lists this header, which must be in lower case. OAuth 1 and Hawk list
 /// none, and always cover the host.
 pub(crate) fn covers<B>(request: &Request<B>, name: &str) -> bool {
-    let headers = [header::AUTHORIZATION.as_str(), "signature-input", "signature"];
-    let values = headers.iter().filter_map(|it| request.headers().get(*it)?.to_str().ok());
+    let may_sign = |name: &str| matches!(name, "authorization" | "signature-input" | "signature");
+    let headers = request.headers().iter().filter(|(name, _)| may_sign(name.as_str()));
+    let values = headers.filter_map(|(_, value)| value.to_str().ok());
     let query = request.uri().query().filter(|it| it.contains("ignature="));
     values.filter(|it| !it.starts_with("Bearer ")).chain(query).any(|text| {
         let text = text.to_ascii_lowercase().replace("%3b", ";");

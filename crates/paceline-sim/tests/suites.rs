@@ -98,3 +98,13 @@ fn a_seed_gives_the_same_run() {
     let run = || format!("{:?}", Suite::Silent.case(3).run(false));
     assert_eq!(run(), run());
 }
+
+/// One caller's burst takes so long that a log with a shorter window fits the readings as well.
+#[test]
+fn a_lone_caller_with_bursts_under_a_second_keeps_the_reserve_of_a_fixed_window() {
+    for (seed, latency_ms) in (FIRST_SEED..).zip(1..=24) {
+        let (_, job) = short_jobs(Duration::from_millis(latency_ms), seed)[0];
+        let score = Case { callers: 1, ..job }.run(false);
+        assert!(score.emptied == 0 && score.throughput > 0.98, "seed {seed}: {score:?}");
+    }
+}

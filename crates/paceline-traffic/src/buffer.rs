@@ -1,6 +1,6 @@
 //! The counts that are not yet written.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -157,7 +157,7 @@ impl OpenSecond {
         exchange: &Exchange,
         mask: impl FnOnce(&str) -> String,
     ) -> &mut Endpoint {
-        let mut hasher = std::hash::DefaultHasher::new();
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         exchange.method.hash(&mut hasher);
         segments(exchange.path).for_each(|segment| segment.hash(&mut hasher));
         let shape = hasher.finish();

@@ -1,9 +1,11 @@
 //! Notices when a request repeats an earlier one: a retry, or a poll. It remembers only hashes.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use http::{HeaderMap, Method, StatusCode, header};
 use paceline_core::Signal;
 

@@ -17,6 +17,9 @@ const GUARD_WINDOWS: f64 = 10.0;
 const MIN_SUM_TO_BLUR: f64 = 4.0;
 /// A new scope's first reading that is this share of the limit too low is of another counter.
 const UNLIKELY_FALL: f64 = 0.1;
+/// With room for this many more requests, the models see one reading in each such gap.
+const ROUTINE_ROOM: f64 = 2000.0;
+const ROUTINE_GAP: Seconds = Seconds(0.002);
 
 /// What one answer reports of a limit.
 #[derive(Clone, Copy)]
@@ -105,6 +108,9 @@ impl Estimator {
         let missing = self.facts.noise.missing(&seen);
         let is_surprise = cost == Units::ZERO && self.probe_sent.is_none() && missing.is_some();
         self.facts.noise.on_reading(&seen, self.rough_window());
+        if missing.is_none() && self.is_routine(reading) {
+            return CostEvidence::default();
+        }
         if let Some(missing) = missing.filter(|_| !reading.is_estimated) {
             let is_windowed = self.models.fixed_window.is_some() && self.models.iter().count() == 1;
             let is_squeezed = is_surprise || remaining <= Units::ONE;
@@ -134,6 +140,16 @@ impl Estimator {
             excess,
             ratio: self.measure_costs(&seen, fall.is_some()).filter(|_| reading.is_estimated),
         }
+    }
+
+    /// Whether a reading is one of a flood, far from the limit, and so can teach the models nothing
+    /// that the one before it and the one after it do not.
+    fn is_routine(&self, reading: &Reading) -> bool {
+        let is_close = |last: Observation| reading.trip.most - last.received < ROUTINE_GAP;
+        !reading.is_estimated
+            && reading.remaining > reading.cost.max(Units::ONE) * ROUTINE_ROOM
+            && self.facts.history.in_flight() > Units::ZERO
+            && self.facts.last.is_some_and(is_close)
     }
 
     /// An answer has shown only that at least `reading.remaining` is left.

@@ -173,16 +173,18 @@ impl Estimator {
     /// The same where Reset is given, rounded up. Waiting for it is safe, and costs up to a second.
     fn likely_time_by(&self, reset: Reset, units: Units) -> Time {
         let times = || self.candidates().zip(self.forecasts(units, Outlook::Likely));
-        let windows = || {
-            let kinds = times().filter(|it| matches!(it.0, Limiter::FixedWindow | Limiter::Window));
-            kinds.map(|(_, time)| time).filter(|time| *time >= reset.at.least)
+        // People choose whole seconds, so a model that needs a fraction is believed last.
+        let is_fractional = |kind: Limiter| {
+            let mut windows = self.models.windows();
+            windows.any(|it| it.0 == kind && !it.1.may_be_whole(self.facts.round_trip))
         };
-        let least_gain = self.rough_window() * MIN_RESERVE_GAIN;
-        let is_worth_it = reset.at.most - reset.at.least > least_gain;
+        let windows = times().filter(|it| matches!(it.0, Limiter::FixedWindow | Limiter::Window));
+        let ranked = windows
+            .filter(|(_, time)| *time >= reset.at.least)
+            .map(|(kind, time)| (is_fractional(kind), time));
+        let is_worth_it = reset.at.most - reset.at.least > self.rough_window() * MIN_RESERVE_GAIN;
         let boldest = times().map(|(_, time)| time).fold(Time::NEVER, Time::min);
-        // Of two forecasts that are close together, the later one suits both models.
-        let soonest = windows().fold(Time::NEVER, Time::min);
-        match windows().filter(|time| *time <= soonest + least_gain).reduce(Time::max) {
+        match ranked.reduce(|a, b| if b < a { b } else { a }).map(|(_, time)| time) {
             Some(time) if is_worth_it && time >= self.guarded_until => time,
             // Only a bucket gives anything back before Reset for certain.
             _ if self.facts.noise.is_estimated || self.candidates().eq([Limiter::Bucket]) => {

@@ -80,6 +80,11 @@ impl Window {
         self.length.least <= self.length.most + slack
     }
 
+    /// Whether a whole number of seconds is within the bounds, or within `blur` above them.
+    pub(super) fn may_be_whole(&self, blur: Seconds) -> bool {
+        Seconds((self.length.least - CLOCK_TICK).0.ceil()) <= self.length.most + blur
+    }
+
     /// The server has stated the length.
     pub(super) fn set(&mut self, length: Seconds) {
         self.at_least(length);

@@ -66,6 +66,8 @@ impl Connections {
         });
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        // Copying a body beside its head is cheaper than a vectored write, for all but large ones.
+        client.http1_writev(false);
         let pooled = client.build(dialer.clone());
         let http1_only = client.build(without_http2);
         let unpooled = client.pool_max_idle_per_host(0).build(dialer.clone());

@@ -93,9 +93,12 @@ pub(crate) async fn drive<T: Transport>(
         .or(pacer.0.config.deadline)
         .map(|it| tokio::time::Instant::now() + it.min(FOREVER));
     // The quota is named after the account, which only a first token may show.
-    let authorizer = Authorizer::new(pacer, &call);
-    authorizer.prepare(&call.target, hook, patience).await.map_err(|it| it.into_error(pacer))?;
-    let mut run = Run::new(pacer, call, authorizer);
+    let mut run = {
+        let authorizer = Authorizer::new(pacer, &call);
+        let prepared = authorizer.prepare(&call.target, hook, patience).await;
+        prepared.map_err(|it| it.into_error(pacer))?;
+        Run::new(pacer, call, authorizer)
+    };
     if run.config.only_observes {
         return Box::pin(run.observe(transport)).await;
     }
@@ -103,24 +106,22 @@ pub(crate) async fn drive<T: Transport>(
         run.call.headers.entry(run.profile.key_header()).or_insert_with(new_key);
     }
     loop {
-        let permit = match unless_cancelled(hook, pin!(run.queue.acquire(run.waiter))).await {
-            Some(permit) => permit,
-            None => Err(AcquireError::Stopped),
-        };
+        let acquired = unless_cancelled(hook, pin!(run.queue.acquire(run.waiter))).await;
+        let permit = acquired.unwrap_or(Err(AcquireError::Stopped));
         let permit = permit.map_err(|cause| run.not_acquired(cause))?;
-        match run.attempt(permit, &mut transport).await? {
+        // Boxed, so that a call which only waits takes less memory.
+        let wait = match Box::pin(run.attempt(permit, &mut transport)).await? {
             Step::Done(response, report) => return Ok((response, report)),
-            Step::Again(wait) => {
-                if let Some(hook) = hook.filter(|_| !run.attempts.is_in_doubt()) {
-                    hook.after_refusal();
-                }
-                if !wait.is_zero() {
-                    unless_cancelled(hook, Box::pin(run.queue.sleep(wait))).await;
-                }
-                let prepared = run.authorizer.prepare(&run.call.target, hook, patience).await;
-                prepared.map_err(|why| run.unprepared(why))?;
-            }
+            Step::Again(wait) => wait,
+        };
+        if let Some(hook) = hook.filter(|_| !run.attempts.is_in_doubt()) {
+            hook.after_refusal();
         }
+        if !wait.is_zero() {
+            unless_cancelled(hook, Box::pin(run.queue.sleep(wait))).await;
+        }
+        let prepared = run.authorizer.prepare(&run.call.target, hook, patience).await;
+        prepared.map_err(|why| run.unprepared(why))?;
     }
 }
 

@@ -1,24 +1,17 @@
 //! Which headers and query parameters hold credentials, by the words in their names.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
 use paceline_core::words::{Vocabulary, Words};
 
 /// Every name that can hold a credential has one of these in it. Most names have none, and this
 /// check runs on each header of each request.
-const STEMS: [&str; 13] = [
-    "key",
-    "token",
-    "secret",
-    "auth",
-    "cookie",
-    "pass",
-    "pwd",
-    "sig",
-    "credential",
-    "session",
-    "jwt",
-    "bearer",
-    "hmac",
-];
+static STEMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let stems = "key token secret auth cookie pass pwd sig credential session jwt bearer hmac";
+    let mut search = AhoCorasick::builder();
+    search.ascii_case_insensitive(true).build(stems.split(' ')).expect("the stems are few")
+});
 /// The nouns that other words are run into, as in `skiptoken` and `hapikey`.
 const JOINED_NOUNS: [&str; 4] = ["token", "secret", "password", "key"];
 
@@ -63,10 +56,7 @@ pub(crate) enum Place {
 }
 
 pub(crate) fn secrecy_of(name: &str, place: Place) -> Option<Secrecy> {
-    let holds = |stem: &&str| {
-        name.as_bytes().windows(stem.len()).any(|it| it.eq_ignore_ascii_case(stem.as_bytes()))
-    };
-    if !STEMS.iter().any(holds) {
+    if !STEMS.is_match(name) {
         return None;
     }
     let words = Words::of(name);
