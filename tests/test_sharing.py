@@ -84,7 +84,7 @@ class Crowd(ExitStack):
 
 
 class Faults(unittest.TestCase):
-    def test_each_fault(self):
+    def test_no_fault_loses_a_request_or_passes_its_bound_on_refusals(self):
         faults = [getattr(self, name) for name in dir(self) if name.startswith("fault_")]
         with ThreadPoolExecutor(4) as pool:
             for fault, result in [(fault, pool.submit(fault)) for fault in faults]:
@@ -98,13 +98,13 @@ class Faults(unittest.TestCase):
         self.assertLessEqual(refused, most_refused)
         return refused
 
-    def fault_a_store_that_is_frozen_for_15_s(self):
+    def fault_a_store_that_is_frozen_for_over_12_s(self):
         with Valkey() as store, Crowd(f"redis://{store.address}", 300) as crowd:
             crowd.settle_in()
             store.process.send_signal(signal.SIGSTOP)
-            time.sleep(3)
+            until(lambda: all("keeps to its share" in crowd.said(n) for n in range(3)))
             before = crowd.done()
-            time.sleep(12)
+            time.sleep(12)  # The span over which each share is counted.
             during = [now - then for now, then in zip(crowd.done(), before)]
             store.process.send_signal(signal.SIGCONT)
             self.assertTrue(all(10 <= count <= 130 for count in during), during)
@@ -120,7 +120,7 @@ class Faults(unittest.TestCase):
         with Valkey() as store, Crowd(f"redis://{store.address}", 200) as crowd:
             crowd.settle_in()
             store.kill()
-            time.sleep(2)
+            until(lambda: all("keeps to its share" in crowd.said(n) for n in range(3)))
             store.start()
             crowd.wait_until_all_share()
             return self.assert_whole(crowd)

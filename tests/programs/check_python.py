@@ -104,7 +104,7 @@ class Package(unittest.TestCase):
             async with httpx.AsyncClient(transport=transport, base_url=api.url) as client:
                 await client.get("/first")
                 tasks = [asyncio.create_task(client.get("/cancelled")) for _ in range(30)]
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(0)  # Lets each task run until it waits in the queue.
                 for task in tasks:
                     task.cancel()
                 await asyncio.wait_for(client.get("/last"), 20)

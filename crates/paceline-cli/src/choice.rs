@@ -25,5 +25,5 @@ impl QuotaChoice {
 pub(crate) fn no_match(names: impl IntoIterator<Item = String>) -> anyhow::Error {
     let names: String =
         names.into_iter().take(20).map(|it| format!("\n  {}", it.escape_debug())).collect();
-    usage(format!("no quota has that id or name. There are these:{names}"))
+    usage(format!("no quota has that id or name. Name one of these:{names}"))
 }

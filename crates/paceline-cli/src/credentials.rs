@@ -146,7 +146,9 @@ pub(crate) fn secret_from(flag: &str, variable: &str) -> Result<String> {
         variable.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_');
     let shown = if is_name { variable } else { "that variable" };
     let missing = || {
-        usage(format!("{flag} takes the name of an environment variable, and {shown} is not set"))
+        usage(format!(
+            "{flag} takes the name of an environment variable, and {shown} is not set; export it first"
+        ))
     };
     Ok(value.ok_or_else(missing)?.trim().to_owned())
 }

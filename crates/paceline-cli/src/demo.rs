@@ -1,4 +1,4 @@
-//! `paceline demo`: one job, sent by Paceline and by a plain retry loop, each to its own sandbox.
+//! `paceline demo`: one job, sent by Paceline and by two usual retry loops, each to its own sandbox.
 
 use std::time::{Duration, Instant};
 
@@ -11,39 +11,54 @@ use serde_json::{Value, json};
 use crate::exit::Exit;
 use crate::progress::{Count, Progress, TICK, say};
 
-const PEOPLE: usize = 300;
+const PEOPLE: usize = 140;
 const WORKERS: usize = 32;
-const LIMIT: u64 = 50;
+const LIMIT: u64 = 20;
 const WINDOW: Duration = Duration::from_secs(2);
 const TOKEN: &str = "ak_demo";
-const PLAIN_RETRIES: u32 = 5;
+
+/// What a hand-written loop does after a 429.
+#[derive(Clone, Copy)]
+enum Retry {
+    /// Waits as `Retry-After` says, and gives up after two retries, as many SDKs do by default.
+    Twice,
+    /// Waits 100 ms, and never gives up.
+    Forever,
+}
 
 pub(crate) async fn run() -> Result<Exit> {
     say(&format!(
-        "Creating {PEOPLE} people, {WORKERS} at a time, in two local sandboxes that each allow \
-         {LIMIT} requests per {WINDOW:?}.\nNeither client is told the limit."
+        "Three clients each create {PEOPLE} people, {WORKERS} at a time. Each has a stand-in API on \
+         this machine\nthat allows {LIMIT} requests per {} s, and none is told that limit.",
+        WINDOW.as_secs()
     ));
     let config = Config {
         policy: Policy::new(Algorithm::TokenBucket, LIMIT, WINDOW),
         latency: Duration::from_millis(20),
         ..Config::new(Api::Norbelys)
     };
-    let loopback = ([127, 0, 0, 1], 0).into();
-    let ours = Sandbox::start(loopback, config.clone()).await?;
-    let theirs = Sandbox::start(loopback, config).await?;
-    let (paced, plain) = tokio::try_join!(with_paceline(&ours), with_retry_loop(&theirs))?;
+    let start = || Sandbox::start(([127, 0, 0, 1], 0).into(), config.clone());
+    let (ours, polite, stubborn) = tokio::try_join!(start(), start(), start())?;
+    let times = tokio::try_join!(
+        with_paceline(&ours),
+        with_retry_loop(&polite, Retry::Twice),
+        with_retry_loop(&stubborn, Retry::Forever),
+    )?;
 
-    println!("\n{:<18}{:>8}{:>6}{:>6}{:>9}", "", "created", "lost", "429s", "seconds");
-    for (name, sandbox, time) in [("Paceline", &ours, paced), ("Plain retry loop", &theirs, plain)]
-    {
+    println!("\n{:<30}{:>8}{:>6}{:>7}{:>9}", "", "created", "lost", "429s", "seconds");
+    for (name, sandbox, time) in [
+        ("Paceline", &ours, times.0),
+        ("Obey Retry-After, 2 retries", &polite, times.1),
+        ("Retry until it works", &stubborn, times.2),
+    ] {
         let (created, refused) = (sandbox.tally().records, sandbox.tally().refused);
         let (lost, seconds) = (PEOPLE - created, time.as_secs_f64());
-        println!("{name:<18}{created:>8}{lost:>6}{refused:>6}{seconds:>9.1}");
+        println!("{name:<30}{created:>8}{lost:>6}{refused:>7}{seconds:>9.1}");
     }
     let ideal = WINDOW.as_secs_f64() * (PEOPLE as f64 / LIMIT as f64 - 1.0);
     println!(
-        "\nThe limit allows no less than {ideal:.1} s. The loop obeys Retry-After and retries \
-         {PLAIN_RETRIES} times.\nNext: paceline send --help"
+        "\nThe counts are the APIs' own. At this limit the whole job takes at least {ideal:.1} s.\n\
+         To pace a program of your own: paceline run --host api.example.com -- COMMAND"
     );
     Ok(if ours.tally().records == PEOPLE { Exit::Complete } else { Exit::Failed })
 }
@@ -71,16 +86,21 @@ async fn with_paceline(sandbox: &Sandbox) -> Result<Duration> {
     }
 }
 
-async fn with_retry_loop(sandbox: &Sandbox) -> Result<Duration> {
+async fn with_retry_loop(sandbox: &Sandbox, retry: Retry) -> Result<Duration> {
     let (client, url) = (Connections::new(&Pacer::new())?, format!("{}/v1/people", sandbox.url()));
     let create = async |number| {
-        for retry in 0..=PLAIN_RETRIES {
+        for retries in 0.. {
             let request =
                 http::Request::post(&url).header("authorization", format!("Bearer {TOKEN}"));
             let response =
                 client.send(request.body(person(number).to_string().into()).ok()?).await.ok()?;
-            let wait = response.headers().get("retry-after").filter(|_| retry < PLAIN_RETRIES)?;
-            tokio::time::sleep(Duration::from_secs(wait.to_str().ok()?.parse().ok()?)).await;
+            let asked = response.headers().get("retry-after")?.to_str().ok()?.parse().ok()?;
+            let wait = match retry {
+                Retry::Twice if retries == 2 => break,
+                Retry::Twice => Duration::from_secs(asked),
+                Retry::Forever => Duration::from_millis(100),
+            };
+            tokio::time::sleep(wait).await;
         }
         Some(())
     };

@@ -7,12 +7,14 @@ use paceline_jobs::Halt;
 use crate::progress::{clock_time, say};
 
 pub(crate) const HELP: &str = "\
+After a crash, a pause or Ctrl-C, run the same send, import or export again to carry on.
+
 Exit codes:
   0   Complete
-  1   Failed
+  1   Failed. Mend the cause that is named, and run it again
   2   Bad usage or input; nothing was sent
-  3   Finished, with rejected, failed or unknown records
-  4   Incomplete or inconclusive
+  3   Finished, with rejected, failed or unknown records. The results say which
+  4   Incomplete or inconclusive. The last lines say what is missing
   75  Paused by a long wait; the message says when and how to carry on";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 use paceline::{Doubt, PageError};
+use paceline_core::words::counted;
 use paceline_jobs::Control;
 use paceline_jobs::export::{Changes, Ending, Export, ForEach, ParentTally, Summary};
 
@@ -16,7 +17,15 @@ use crate::paging::PagingArgs;
 use crate::progress::say;
 use crate::{job, rerun};
 
+const EXAMPLES: &str = "\
+Examples:
+  paceline export https://api.example.com/orders -o orders.jsonl --bearer-env TOKEN
+  paceline export https://api.example.com/orders -o shop.sqlite --incremental --bearer-env TOKEN
+
+After a crash or a pause, the same command carries on.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The list's first page; with --for-each, {column} is filled in from each parent
     url: String,
@@ -109,13 +118,18 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let summary = job::watch(export.run(&client, &control), (pacer, &control), (noun, 0.0)).await?;
     crate::pacing::wrap_up(pacer).await;
     if let Some(ParentTally { total, read, gone, failed, .. }) = summary.parents {
-        say(&format!("{total} parents: {read} read in this run, {gone} gone, {failed} failed."));
+        let total = counted(total, "parent");
+        say(&format!("{total}: {read} read in this run, {gone} gone, {failed} failed."));
     }
     let Summary { records, added, updated, path, .. } = &summary;
     let updated = if *updated > 0 { format!(" and {updated} updated") } else { String::new() };
     say(&match is_piped {
-        true => format!("{added} records written."),
-        false => format!("{records} records in {}, {added} of them new{updated}.", path.display()),
+        true => format!("{} written.", counted(*added, "record")),
+        false => format!(
+            "{} in {}, {added} of them new{updated}.",
+            counted(*records, "record"),
+            path.display()
+        ),
     });
     if summary.masked > 0 {
         say(&format!(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 use http::Method;
+use paceline_core::words::counted;
 use paceline_jobs::import::{Import, Lookup, Settle, Summary, Type};
 use paceline_jobs::{Control, Format};
 
@@ -16,7 +17,16 @@ use crate::job;
 use crate::pacing::{PacingArgs, duration};
 use crate::progress::say;
 
+const EXAMPLES: &str = "\
+Examples:
+  paceline import people.csv https://api.example.com/people --bearer-env TOKEN --dry-run
+  paceline import people.csv https://api.example.com/people --bearer-env TOKEN
+  paceline import people.csv 'https://api.example.com/people/{id}' -X PATCH --bearer-env TOKEN
+
+After a crash or a pause, the same command carries on. No row is sent twice.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// CSV, TSV, JSON Lines, a JSON array or xlsx; - reads a pipe
     file: PathBuf,
@@ -96,7 +106,7 @@ struct JournalArgs {
     /// How long a new record may take to show there [default: 20s]
     #[arg(long, value_name = "DURATION", requires = "lookup", value_parser = duration)]
     lookup_wait: Option<Duration>,
-    /// Settle the rows whose outcome is unknown or unconfirmed
+    /// Say what became of the unknown rows: resend if they were not stored, done if they were
     #[arg(long, value_name = "HOW")]
     unknown: Option<SettleName>,
     /// Send rejected rows again although they have not changed
@@ -133,9 +143,7 @@ enum FormatName {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum SettleName {
-    /// They were not stored: send them again
     Resend,
-    /// They were stored
     Done,
 }
 
@@ -192,7 +200,8 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
         .map(|(count, what)| format!(", {count} {what}"))
         .collect();
     say(&format!(
-        "{rows} rows: {done} done, {rejected} rejected, {failed} failed, {unknown} unknown{rare}, {pending} pending."
+        "{}: {done} done, {rejected} rejected, {failed} failed, {unknown} unknown{rare}, {pending} pending.",
+        counted(rows, "row")
     ));
     summary
         .results
@@ -209,7 +218,7 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     }
     if unknown > 0 {
         say(
-            "A later run with --lookup looks for the unknown rows. Or look for them at the API, and use --unknown resend or --unknown done.",
+            "The unknown rows may or may not have been stored, so they are not sent again. Run this again with --lookup URL to have them looked up. Or look for them at the API yourself, and run this again with --unknown resend or --unknown done.",
         );
     }
     if unconfirmed > 0 {

@@ -3,6 +3,7 @@
 mod answers;
 mod choice;
 mod credentials;
+mod curl_output;
 mod demo;
 mod exit;
 mod explain;
@@ -52,17 +53,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a job against the built-in sandbox, beside a plain retry loop
+    /// See what Paceline does: one job, sent by it and by two retry loops (12 s)
     Demo,
-    /// Send one request for each line; the same command again carries on
+    /// Send a file of requests, one on each line
     Send(Box<send::Args>),
-    /// Send each record of a file as JSON; the same command again carries on
+    /// Load a CSV, JSON or xlsx file into an API, row by row
     Import(Box<import::Args>),
-    /// Write every record of a paginated list; the same command again carries on
+    /// Save every record of a paginated list to a file
     Export(Box<export::Args>),
-    /// Pace whatever is sent to it: change one base URL in any program
+    /// Serve a paced base URL for an API, for any number of programs
     Proxy(Box<proxy::Args>),
-    /// Pace a command's requests, through a proxy of its own
+    /// Run a program with its requests paced, and no change to it
     Run(Box<proxy::RunArgs>),
     /// Show each shared quota, clear a pause, or forget what was learned
     Status(status::Args),
@@ -73,9 +74,9 @@ enum Command {
     Verify(report::VerifyArgs),
     /// Print the figures that a vendor's support asks for, or draw them as a page
     Report(report::ReportArgs),
-    /// Say what a response means: curl -i URL | paceline explain
+    /// Say what a response means: curl -si URL | paceline explain
     Explain(explain::Args),
-    /// Serve a rate-limited stand-in for an API
+    /// Serve a rate-limited stand-in API to rehearse against
     Sandbox(Box<sandbox::Args>),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },

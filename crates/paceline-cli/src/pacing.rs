@@ -63,7 +63,9 @@ impl PacingArgs {
         match open_store(named.as_deref()) {
             Ok(store) => builder = builder.store(store),
             Err(error) if needs_store => return Err(error),
-            Err(error) => tracing::warn!("{error}. This process counts alone"),
+            Err(error) => tracing::warn!(
+                "{error}. This process counts alone: it does not share its quota with others"
+            ),
         }
         for name in &self.secret_env {
             builder = builder.secret(&secret_from("--secret-env", name)?);
@@ -155,7 +157,8 @@ pub(crate) async fn wrap_up(pacer: &Pacer) {
         pacer.status().iter().filter(|quota| quota.refusals > 0 || !quota.limits.is_empty()).take(5)
     {
         let limits: Vec<String> = quota.limits.iter().map(ToString::to_string).collect();
-        let limits = if limits.is_empty() { "limit not known".into() } else { limits.join("; ") };
+        let limits =
+            if limits.is_empty() { "the limit is not known yet".into() } else { limits.join("; ") };
         let line = format!("{}: {limits}. Refusals: {}.", quota.name, quota.refusals);
         crate::progress::say(&pacer.secrets().mask(&line));
     }

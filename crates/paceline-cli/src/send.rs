@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use paceline::Secrets;
+use paceline_core::words::counted;
 use paceline_jobs::Control;
 use paceline_jobs::send::{Input, Lines, Settings, Summary};
 
@@ -145,8 +146,8 @@ fn writable_state_dir() -> Option<PathBuf> {
 fn conclude(summary: &Summary, invocation: &Invocation) -> Exit {
     if summary.masked > 0 {
         say(&format!(
-            "{} answers held a credential, which was written as [secret].",
-            summary.masked
+            "{} held a credential, which was written as [secret].",
+            counted(summary.masked, "answer")
         ));
     }
     if summary.unconfirmed > 0 {
@@ -157,13 +158,13 @@ fn conclude(summary: &Summary, invocation: &Invocation) -> Exit {
             false => "Do not send them again; --poll URL says where to ask.",
         };
         say(&format!(
-            "{} more were taken as tasks whose end is not known. {advice}",
-            summary.unconfirmed
+            "The API took {} as work to do later, and how that ended is not known. {advice}",
+            counted(summary.unconfirmed, "more line")
         ));
     }
     if summary.unknown > 0 {
         say(
-            "Check the unknown lines at the API, and send any that are missing with --lines. Once a job has ended, the same command sends every line anew.",
+            "The unknown lines may or may not have been carried out. Look for them at the API, and send any that are missing with --lines. Once a job has ended, the same command sends every line anew.",
         );
     }
     let how = if invocation.file.is_some() {

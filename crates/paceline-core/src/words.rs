@@ -25,6 +25,11 @@ pub static NOT_A_COUNT: Vocabulary = Vocabulary::new(
      build generation tokens epoch cells columns",
 );
 
+/// A count with its noun, as in "1 row" and "2 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A fixed set of words and phrases. A phrase is written with underscores: `too_many`.
 #[derive(Debug)]
 pub struct Vocabulary {

@@ -429,3 +429,19 @@ fn only_some_errors_show_that_a_write_did_not_run() {
         assert!(!read(&Judge::new(), &Method::POST, ROW, answer).0.retry, "{answer}");
     }
 }
+
+#[test]
+fn a_grpc_status_in_a_header_is_the_answer() {
+    use paceline_core::Verdict;
+    for (code, expected) in [
+        (0, Verdict::Accepted),
+        (3, Verdict::Validation),
+        (8, Verdict::Throttled),
+        (99, Verdict::Server),
+    ] {
+        let headers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.into())]);
+        let exchange = Exchange::new(&Method::POST, "/a.B/C", b"", StatusCode::OK, &headers, b"");
+        let (signal, _) = Judge::new().read(&exchange, SystemTime::UNIX_EPOCH, &Profile::default());
+        assert_eq!(signal.verdict, expected, "{code}");
+    }
+}

@@ -11,7 +11,7 @@ pub enum JobError {
     #[error("{0}")]
     Input(String),
     /// The same job is running in another process.
-    #[error("another copy of this job is running")]
+    #[error("another copy of this job is running; wait for it to end, or stop it")]
     Busy,
     /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]

@@ -28,6 +28,9 @@ mod engine;
 mod error;
 pub mod export;
 mod files;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod identity;
 pub mod import;
 pub mod send;

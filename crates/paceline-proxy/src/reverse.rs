@@ -98,7 +98,7 @@ impl Proxy {
             return Err(Refusal::new(
                 StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
                 "bad-request",
-                "the headers are over 64 KiB",
+                "the headers are over 64 KiB; send fewer or shorter ones",
             ));
         }
         // A program that has been told to use this as its HTTP_PROXY puts the host in the target.

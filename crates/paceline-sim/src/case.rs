@@ -153,3 +153,10 @@ impl Score {
         100.0 * self.refused as f64 / self.accepted.max(1) as f64
     }
 }
+
+/// The figure that this share of the figures is below. There must be at least one.
+pub fn percentile(figures: impl Iterator<Item = f64>, share: f64) -> f64 {
+    let mut figures: Vec<f64> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[((figures.len() - 1) as f64 * share).round() as usize]
+}

@@ -11,7 +11,7 @@ mod jobs;
 mod suites;
 mod world;
 
-pub use case::{Case, Score, Twist};
+pub use case::{Case, Score, Twist, percentile};
 pub use crowd::{Crowd, Fault, Tally, Worker};
 pub use jobs::short_jobs;
 pub use suites::{ALGORITHMS, Suite};

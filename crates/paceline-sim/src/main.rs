@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use paceline_sim::{ALGORITHMS, Case, Score, Suite, short_jobs};
+use paceline_sim::{ALGORITHMS, Case, Score, Suite, percentile, short_jobs};
 
 const NEAR: Duration = Duration::from_millis(2);
 const FAR: Duration = Duration::from_millis(320);
@@ -91,23 +91,13 @@ fn measure(cases: Vec<Case>) -> Vec<(Case, Score)> {
     })
 }
 
-fn percentile<'a>(
-    scores: impl Iterator<Item = &'a Score>,
-    figure: fn(&Score) -> f64,
-    share: f64,
-) -> f64 {
-    let mut figures: Vec<f64> = scores.map(figure).collect();
-    figures.sort_by(f64::total_cmp);
-    figures[((figures.len() - 1) as f64 * share).round() as usize]
-}
-
 /// For each algorithm: the 10th percentile of speed, and the 90th of refusals for each hundred.
 fn print_row(suite: Suite, results: &[(Case, Score)]) {
     let cells = ALGORITHMS.map(|algorithm| {
         let scores =
             || results.iter().filter(|it| it.0.policy.algorithm == algorithm).map(|it| &it.1);
-        let speed = percentile(scores(), |score| score.throughput, 0.1);
-        format!("{speed:.2}, {:.1}", percentile(scores(), Score::refused_per_100, 0.9))
+        let speed = percentile(scores().map(|score| score.throughput), 0.1);
+        format!("{speed:.2}, {:.1}", percentile(scores().map(Score::refused_per_100), 0.9))
     });
     println!("| {suite:?} | {} |", cells.join(" | "));
 }
@@ -122,9 +112,9 @@ fn print_jobs(seeds: &Range<u64>) {
                 measure(seeds.clone().map(|seed| short_jobs(latency, seed)[index].1).collect());
             let scores = || results.iter().map(|it| &it.1);
             let [median, low] =
-                [0.5, 0.1].map(|share| percentile(scores(), |it| it.throughput, share));
-            let refused = percentile(scores(), Score::refused_per_100, 0.5);
-            let emptied = percentile(scores(), |it| it.emptied as f64, 0.9);
+                [0.5, 0.1].map(|share| percentile(scores().map(|it| it.throughput), share));
+            let refused = percentile(scores().map(Score::refused_per_100), 0.5);
+            let emptied = percentile(scores().map(|it| it.emptied as f64), 0.9);
             format!("{median:.3}, {low:.3}, {refused:.1}, {emptied}")
         });
         println!("| {name} | {} |", cells.join(" | "));

@@ -36,7 +36,7 @@ fn within(tally: &Tally, from: f64, to: f64) -> f64 {
 }
 
 #[test]
-fn forty_processes_are_never_refused_and_share_evenly() {
+fn forty_processes_are_never_refused_and_each_gets_10_to_30_of_about_600_permits() {
     each_case(3, |algorithm, seed| {
         let crowd = crowd(algorithm, (50, 5.0), 40, seed);
         let alone = Crowd { workers: vec![Worker::new(32)], ..crowd.clone() }.run();
@@ -50,7 +50,7 @@ fn forty_processes_are_never_refused_and_share_evenly() {
 }
 
 #[test]
-fn with_no_headers_a_crowd_is_refused_about_as_often_as_one_process() {
+fn with_no_headers_a_crowd_is_refused_at_most_half_as_often_again_as_one_process() {
     let (mut refused, mut accepted) = ([0; 2], [0; 2]);
     each_case(4, |algorithm, seed| {
         for (index, workers) in
@@ -68,7 +68,7 @@ fn with_no_headers_a_crowd_is_refused_about_as_often_as_one_process() {
 }
 
 #[test]
-fn a_second_run_starts_from_what_the_first_learned() {
+fn a_second_run_is_refused_less_than_the_first() {
     let mut first = crowd(Algorithm::SlidingLog, (25, 3.0), 1, 0);
     (first.case.dialect, first.faults) = (Dialect::RetryAfter, vec![(s(25.0), Fault::Kill(0))]);
     let mut both = first.clone();
@@ -96,8 +96,8 @@ fn all_are_restarted_mid_window_and_keep_the_budget() {
 }
 
 #[test]
-fn a_process_that_sends_one_at_a_time_gets_its_share() {
-    each_case(1, |algorithm, seed| {
+fn a_process_that_sends_one_at_a_time_gets_two_thirds_of_what_a_busy_one_does() {
+    each_case(8, |algorithm, seed| {
         let workers = vec![Worker::new(1), Worker::new(64)];
         let tally = Crowd { workers, ..crowd(algorithm, (60, 5.0), 0, seed) }.run();
         let shares = tally.shares(2, s(10.0)..s(60.0));
@@ -106,7 +106,7 @@ fn a_process_that_sends_one_at_a_time_gets_its_share() {
 }
 
 #[test]
-fn a_lower_priority_gets_about_one_permit_in_eight() {
+fn lower_priorities_together_get_8_to_25_permits_in_100() {
     each_case(2, |algorithm, seed| {
         let mut crowd = crowd(algorithm, (100, 5.0), 4, seed);
         crowd.workers[1..].iter_mut().for_each(|worker| worker.priority = Priority::Low);
@@ -165,7 +165,7 @@ fn slots_come_back_from_a_thousand_killed_holders() {
 }
 
 #[test]
-fn a_store_that_freezes_or_loses_everything_costs_few_refusals() {
+fn a_store_that_freezes_or_loses_everything_costs_at_most_three_refusals() {
     let (mut runs, mut refused, mut pace, mut slow) = (0, 0, 0.0, 0);
     each_case(6, |algorithm, seed| {
         let at = s(20.0 + seed as f64 * 0.37);
@@ -208,7 +208,7 @@ fn with_no_store_a_stated_ceiling_is_divided() {
 }
 
 #[test]
-fn two_hundred_workers_at_a_thousand_a_second_ask_little_of_the_store() {
+fn two_hundred_workers_reach_800_a_second_with_under_10_mb_a_second_to_the_store() {
     let mut crowd = crowd(Algorithm::TokenBucket, (1000, 1.0), 200, 1);
     crowd.duration = s(15.0);
     for (index, worker) in crowd.workers.iter_mut().enumerate() {

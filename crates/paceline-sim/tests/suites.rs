@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use paceline_sandbox::Algorithm;
-use paceline_sim::{Case, Score, Suite, short_jobs};
+use paceline_sim::{Case, Score, Suite, percentile, short_jobs};
 
 const FIRST_SEED: u64 = 5000;
 const FAR: Duration = Duration::from_millis(320);
@@ -15,10 +15,14 @@ fn sample(suite: Suite, count: usize) -> Vec<(Case, Score)> {
     cases.map(|case| (case, case.run(false))).collect()
 }
 
-fn percentile(figures: impl Iterator<Item = f64>, share: f64) -> f64 {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    figures[((figures.len() - 1) as f64 * share).round() as usize]
+/// The speed that all but this share of the scores reach, and the 429s for each 100 that they keep to.
+fn all_but(share: f64, scores: &[Score]) -> (f64, f64) {
+    let speed = percentile(scores.iter().map(|it| it.throughput), share);
+    (speed, percentile(scores.iter().map(Score::refused_per_100), 1.0 - share))
+}
+
+fn is_within((speed, refused): (f64, f64), (least_speed, most_refused): (f64, f64)) -> bool {
+    speed >= least_speed && refused <= most_refused
 }
 
 #[test]
@@ -40,56 +44,54 @@ fn with_a_reset_a_true_window_or_bucket_is_never_refuted() {
 }
 
 #[test]
-fn each_suite_holds_its_tenth_percentile_of_speed_and_its_ninetieth_of_refusals() {
+fn each_suite_holds_its_bounds_for_nine_cases_in_ten_and_for_its_worst() {
     // These guard against a fall from what is reached. They are not what is wished for.
-    let floors = [
-        (Suite::Headers, 0.9, 0.0),
-        (Suite::NoReset, 0.6, 0.0),
-        (Suite::RetryAfter, 0.8, 9.0),
-        (Suite::Silent, 0.8, 14.0),
-        (Suite::RefusalsCount, 0.7, 12.0),
-        (Suite::RefusalsLock, 0.3, 16.0),
-        (Suite::OtherSpender, 0.7, 5.0),
-        (Suite::IdleGaps, 0.85, 0.0),
-        (Suite::BareIdleGaps, 0.7, 10.0),
-        (Suite::LimitChanges, 0.8, 0.5),
-        (Suite::BareLimitChanges, 0.5, 20.0),
-        (Suite::Costs, 0.8, 2.0),
-        (Suite::Models, 0.75, 3.0),
-        (Suite::BareModels, 0.75, 16.0),
+    let bounds = [
+        (Suite::Headers, (0.9, 0.0), (0.55, 2.0)),
+        (Suite::NoReset, (0.8, 0.0), (0.5, 3.0)),
+        (Suite::RetryAfter, (0.8, 7.0), (0.48, 18.0)),
+        (Suite::Silent, (0.8, 12.0), (0.7, 16.0)),
+        (Suite::RefusalsCount, (0.73, 8.0), (0.48, 17.0)),
+        (Suite::RefusalsLock, (0.3, 11.0), (0.07, 18.0)),
+        (Suite::OtherSpender, (0.8, 3.0), (0.35, 14.0)),
+        (Suite::IdleGaps, (0.85, 0.0), (0.8, 0.5)),
+        (Suite::BareIdleGaps, (0.72, 9.0), (0.45, 15.0)),
+        (Suite::LimitChanges, (0.82, 0.5), (0.6, 1.5)),
+        (Suite::BareLimitChanges, (0.55, 13.0), (0.4, 23.0)),
+        (Suite::Costs, (0.8, 2.0), (0.65, 6.0)),
+        (Suite::Models, (0.85, 1.0), (0.75, 2.0)),
+        (Suite::BareModels, (0.78, 7.0), (0.52, 21.0)),
     ];
-    let misses = floors.into_iter().filter_map(|(suite, least_speed, most_refused)| {
-        let results = sample(suite, 30);
-        let speed = percentile(results.iter().map(|it| it.1.throughput), 0.1);
-        let refused = percentile(results.iter().map(|it| it.1.refused_per_100()), 0.9);
-        (speed < least_speed || refused > most_refused).then_some((suite, speed, refused))
+    let misses = bounds.into_iter().filter_map(|(suite, for_most, for_worst)| {
+        let scores: Vec<_> = sample(suite, 30).into_iter().map(|it| it.1).collect();
+        let (most, worst) = (all_but(0.1, &scores), all_but(0.0, &scores));
+        let holds = is_within(most, for_most) && is_within(worst, for_worst);
+        (!holds).then_some((suite, most, worst))
     });
     assert_eq!(misses.collect::<Vec<_>>(), []);
 }
 
 #[test]
-fn short_jobs_on_a_far_server_hold_their_medians() {
-    let floors = [
-        ("express-fixed", 0.97, 0.0),
-        ("flask-moving", 0.97, 0.0),
-        ("throttled-gcra", 0.97, 0.0),
-        ("nginx-burst", 0.9, 6.0),
-        ("traefik-bucket", 0.9, 6.0),
-        ("drf-log", 0.82, 6.0),
-        ("haproxy-counter", 0.78, 6.5),
-        ("opened-7-no-reset", 0.85, 0.5),
-        ("log-7-no-reset", 0.85, 0.5),
-        ("aligned-13-silent", 0.85, 4.5),
-        ("log-7-silent", 0.85, 4.0),
-    ];
-    for (name, least_speed, most_refused) in floors {
+fn every_run_of_a_short_job_on_a_far_server_holds_its_bounds() {
+    for (name, bounds) in [
+        ("express-fixed", (0.97, 0.0)),
+        ("flask-moving", (0.97, 0.0)),
+        ("throttled-gcra", (0.97, 0.0)),
+        ("nginx-burst", (0.95, 6.0)),
+        ("traefik-bucket", (0.95, 6.0)),
+        ("drf-log", (0.85, 5.0)),
+        ("haproxy-counter", (0.82, 7.5)),
+        ("opened-7-no-reset", (0.85, 0.0)),
+        ("log-7-no-reset", (0.95, 0.0)),
+        ("aligned-13-silent", (0.77, 10.0)),
+        ("log-7-silent", (0.85, 2.5)),
+    ] {
         let run = |seed| {
             short_jobs(FAR, seed).into_iter().find(|job| job.0 == name).unwrap().1.run(false)
         };
         let scores: Vec<_> = (FIRST_SEED..FIRST_SEED + 15).map(run).collect();
-        let speed = percentile(scores.iter().map(|it| it.throughput), 0.5);
-        let refused = percentile(scores.iter().map(Score::refused_per_100), 0.5);
-        assert!(speed >= least_speed && refused <= most_refused, "{name}: {speed}, {refused}");
+        let worst = all_but(0.0, &scores);
+        assert!(is_within(worst, bounds), "{name}: {worst:?}");
     }
 }
 

@@ -53,7 +53,10 @@ pub async fn catch_up(
                 Admission::New => tally.added += 1,
                 Admission::Repeat => tally.known += 1,
                 Admission::Full => {
-                    return Err("the inbox is full of events that are not delivered".into());
+                    return Err(
+                        "the inbox is full of events that are not delivered; deliver them first"
+                            .into(),
+                    );
                 }
             }
         }

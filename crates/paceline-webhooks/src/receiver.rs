@@ -132,7 +132,7 @@ impl Receiver {
         match self.inbox.add(vec![arrival], now).await.map_err(|error| unavailable(error.0))?[..] {
             [Admission::Full] => {
                 return Err(unavailable(
-                    "the inbox is full of events that are not delivered".into(),
+                    "the inbox is full of events that are not delivered; mend the handler, or raise --max-size".into(),
                 ));
             }
             [Admission::Repeat] => tracing::info!(id, "dropped a repeat"),

@@ -25,25 +25,25 @@ const MAX_PROFILE_BYTES: u64 = 1 << 20;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The most requests that this process has in flight on one quota (by default a job starts at 32 and grows while a reported quota has room; 1024 in a proxy)
+    /// The most requests to have in flight at once (by default a job starts at 32 and may grow; a proxy has 1024)
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub concurrency: Option<NonZeroUsize>,
-    /// The longest silence within one attempt (by default 60s for a read; 10m for a write, or in a proxy)
+    /// How long the server may stay silent (by default 60s for a read; 10m for a write, or in a proxy)
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = Settings::parse_timeout))]
     #[serde(deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
-    /// A built-in profile's name, or a TOML file (by default chosen by host)
+    /// A vendor's rules: a built-in name, or a TOML file (by default chosen by host)
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME|FILE", value_parser = Settings::load_profile))]
     #[serde(deserialize_with = "profile")]
     pub profile: Option<Profile>,
-    /// A ceiling such as 600/min, '5/s per model' or '80/min for POST'; may be repeated
+    /// Never send more than this, such as 600/min, '5/s per model' or '80/min for POST'; may be repeated
     #[cfg_attr(feature = "clap", arg(long = "limit", value_name = "COUNT/SPAN"))]
     pub limits: Vec<Limit>,
     /// Leave this much of each reported quota for others, such as 50 or 30%
     #[cfg_attr(feature = "clap", arg(long, value_name = "N|N%"))]
     #[serde(deserialize_with = "from_text")]
     pub reserve: Option<Reserve>,
-    /// Pause or refuse rather than sit through a longer wait (by default 65m for a job, and otherwise 90s)
+    /// The longest wait to sit through. Beyond it a job pauses and a proxy answers 429 (by default 65m and 90s)
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = Settings::parse_duration))]
     #[serde(deserialize_with = "duration")]
     pub max_wait: Option<Duration>,
@@ -60,10 +60,10 @@ pub struct Settings {
     /// The most requests in flight on one quota, over all processes
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub slots: Option<NonZeroUsize>,
-    /// Where quotas are shared: a redis:// URL or a directory (for the commands, by default PACELINE_STORE or else the state directory)
+    /// Where processes share quotas: a redis:// URL or a directory (by default PACELINE_STORE, or the state directory)
     #[cfg_attr(feature = "clap", arg(long, value_name = "URL|DIR|none"))]
     pub store: Option<String>,
-    /// Stop when the store fails, instead of going on at this process's share
+    /// Stop when the store fails, instead of going on more slowly without it
     #[cfg_attr(feature = "clap", arg(long))]
     pub require_store: bool,
     /// Also trust the certificate authorities in this PEM file

@@ -27,8 +27,8 @@ _EitherTransport: Any = object
 
 
 @functools.cache
-def _library_of(request_type: type) -> Any:
-    return sys.modules[request_type.__module__.partition(".")[0]]
+def _library_of(module: str) -> Any:
+    return sys.modules[module.partition(".")[0]]
 
 
 class _Exchange:
@@ -36,7 +36,7 @@ class _Exchange:
 
     def __init__(self, settings: str, request: Any) -> None:
         self.request = request
-        self.library = _library_of(type(request))
+        self.library = _library_of(type(request).__module__)
         self.response: Any = None
         self.cause: Exception | None = None
         url, headers = str(request.url), request.headers.raw

@@ -21,12 +21,20 @@ use crate::pacing::{PacingArgs, address, authenticate, duration};
 use crate::progress::say;
 use crate::signals::Interrupts;
 
+const PROXY_EXAMPLE: &str = "\
+Example:
+  paceline proxy https://api.example.com/v1 --listen 8430
+Then give your programs http://127.0.0.1:8430 as the base URL.";
+const RUN_EXAMPLES: &str = "\
+Examples:
+  paceline run --host api.github.com -- python job.py
+  paceline run https://api.openai.com/v1 --url-env OPENAI_BASE_URL -- python job.py";
 const HEADERS: &str = "\
 A request can carry these headers, which are not forwarded:
   Paceline-Priority: high|normal|low    Paceline-Cost: 2000    Paceline-Max-Wait: 5s";
 
 #[derive(clap::Args)]
-#[command(after_help = HEADERS)]
+#[command(after_help = format!("{PROXY_EXAMPLE}\n\n{HEADERS}"))]
 pub(crate) struct Args {
     /// The API's base URL
     #[arg(required_unless_present = "config")]
@@ -48,9 +56,9 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = HEADERS)]
+#[command(after_help = format!("{RUN_EXAMPLES}\n\n{HEADERS}"))]
 pub(crate) struct RunArgs {
-    /// Pace the command's requests to this host, with no change to it; NAME, NAME:PORT, '*.NAME' or '*'; may be repeated
+    /// The host whose requests are paced: NAME, NAME:PORT, '*.NAME' or '*'; may be repeated
     #[arg(long, value_name = "HOST", required_unless_present = "upstream", conflicts_with_all = ["upstream", "url_env"])]
     host: Vec<HostPattern>,
     /// Instead of --host: the API's base URL
@@ -132,7 +140,9 @@ pub(crate) async fn serve(args: Args) -> Result<Exit> {
         say(&format!("{doing} {name} at {url}. Use that as the base URL."));
     }
     interrupts.next().await;
-    say("Draining. Press Ctrl-C again to stop at once.");
+    say(
+        "Draining: serving the requests that have come already. Press Ctrl-C again to stop at once.",
+    );
     tokio::select! {
         () = server.drain(args.drain) => {}
         _ = interrupts.next() => {}

@@ -120,3 +120,16 @@ async fn a_formula_with_no_stored_value_is_refused() {
     scratch.write("in", workbook.save_to_buffer().unwrap());
     scratch.run(&format!("import in {}", api.url)).await.exits(2).says("formula");
 }
+
+#[tokio::test]
+async fn a_cell_that_is_merged_down_a_column_belongs_to_each_of_its_rows() {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_column(0, 1, ["email", "a@b.c", "d@e.f", "g@h.i"]).unwrap();
+    sheet.write(0, 0, "team").unwrap().merge_range(1, 0, 2, 0, "red", &Default::default()).unwrap();
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.write("in", workbook.save_to_buffer().unwrap());
+    scratch.run(&format!("import in {} --concurrency 1", api.url)).await.exits(0);
+    let has_team: Vec<_> = api.stored().iter().map(|it| it.contains(r#""team":"red""#)).collect();
+    assert_eq!(has_team, [true, true, false]);
+}

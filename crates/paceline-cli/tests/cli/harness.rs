@@ -113,6 +113,14 @@ pub(crate) fn signal(child: &Child, name: &str) {
     assert!(std::process::Command::new("sh").args(["-c", &command]).status().unwrap().success());
 }
 
+/// Waits until a command has printed this on standard error.
+pub(crate) async fn until_said(child: &mut Child, text: &str) {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    let said = async { while !lines.next_line().await.unwrap().unwrap().contains(text) {} };
+    tokio::time::timeout(Duration::from_secs(60), said).await.expect("it is said");
+}
+
 /// Waits until a condition holds.
 pub(crate) async fn until(mut condition: impl FnMut() -> bool) {
     for _ in 0..12_000 {

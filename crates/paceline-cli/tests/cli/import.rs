@@ -132,14 +132,14 @@ async fn a_crash_leaves_few_unknown_and_a_second_copy_is_refused() {
 #[tokio::test]
 async fn a_crash_during_a_wait_leaves_nothing_unknown() {
     let api = Mock::start(|seen| {
-        if seen.index == 3 { with(json(429, "{}"), "retry-after", 2) } else { json(201, "{}") }
+        if seen.index == 3 { with(json(429, "{}"), "retry-after", 4) } else { json(201, "{}") }
     })
     .await;
     let (scratch, command) = (Scratch::new(), format!("import in.csv {} --concurrency 1", api.url));
     scratch.write("in.csv", people(9));
     let mut child = scratch.start(&command);
-    until(|| api.count() == 4).await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    until_said(&mut child, "waiting").await;
+    assert_eq!(api.count(), 4);
     child.kill().await.unwrap();
     scratch.run(&command).await.exits(0).says("9 done");
 }

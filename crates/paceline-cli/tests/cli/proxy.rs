@@ -1,9 +1,11 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::IntoResponse;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::Child;
+use tokio::sync::Notify;
 
 use crate::harness::*;
 
@@ -131,14 +133,17 @@ async fn links_lead_back_through_the_proxy() {
 
 #[tokio::test]
 async fn events_arrive_as_they_are_sent_and_a_dropped_stream_frees_its_place() {
-    let api = Mock::start(|seen| {
-        use futures_util::stream::{StreamExt, iter, pending};
+    let cut = Arc::new(Notify::new());
+    let is_cut = cut.clone();
+    let api = Mock::start(move |seen| {
+        use futures_util::stream::{StreamExt, iter, once, pending};
         let first = iter([Ok("data: 1\n\n")]);
         let body = match seen.uri.path() {
             "/events" => axum::body::Body::from_stream(first.chain(pending())),
             "/dies" => {
-                axum::body::Body::from_stream(first.chain(futures_util::stream::once(async {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
+                let is_cut = is_cut.clone();
+                axum::body::Body::from_stream(first.chain(once(async move {
+                    is_cut.notified().await;
                     Err(std::io::Error::other("gone"))
                 })))
             }
@@ -153,10 +158,9 @@ async fn events_arrive_as_they_are_sent_and_a_dropped_stream_frees_its_place() {
             proxy.get("/events").send().await.unwrap().chunk().await.unwrap().unwrap(),
             "data: 1\n\n"
         );
-        assert!(
-            proxy.get("/dies").send().await.unwrap().bytes().await.is_err(),
-            "a cut body must not look whole"
-        );
+        let dying = proxy.get("/dies").send().await.unwrap();
+        cut.notify_one();
+        assert!(dying.bytes().await.is_err(), "a cut body must not look whole");
     }
     let _slow = (
         proxy.open("GET / HT").await,
@@ -177,7 +181,17 @@ async fn an_abandoned_request_is_never_sent_and_a_long_wait_is_refused_at_once()
         if seen.index == 0 { with(json(429, "{}"), "retry-after", 3) } else { json(200, "{}") }
     })
     .await;
-    let proxy = Proxy::start(&api.url, "--max-queue 2").await;
+    let admin = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let proxy = Proxy::start(&api.url, &format!("--max-queue 2 --admin {admin}")).await;
+    let until_waiting = async |count: usize| {
+        let is_it = |line: &str| {
+            line.starts_with("paceline_waiting{") && line.ends_with(&format!(" {count}"))
+        };
+        let metrics = || client().build().unwrap().get(format!("http://{admin}/metrics")).send();
+        let held =
+            async { while !metrics().await.unwrap().text().await.unwrap().lines().any(is_it) {} };
+        tokio::time::timeout(Duration::from_secs(60), held).await.expect("that many wait");
+    };
     let hasty = proxy.get("/").header("paceline-max-wait", "1s").send().await.unwrap();
     let wait: u64 = hasty.headers()["retry-after"].to_str().unwrap().parse().unwrap();
     assert!(
@@ -188,7 +202,7 @@ async fn an_abandoned_request_is_never_sent_and_a_long_wait_is_refused_at_once()
 
     let gone = "GET /?gone HTTP/1.1\r\nhost: x\r\n\r\n";
     let callers = (proxy.open(gone).await, proxy.open(gone).await);
-    tokio::time::sleep(Duration::from_millis(300)).await;
+    until_waiting(2).await;
     assert!(
         proxy
             .get("/")
@@ -202,7 +216,7 @@ async fn an_abandoned_request_is_never_sent_and_a_long_wait_is_refused_at_once()
     );
     assert_eq!(status(proxy.get("/").bearer_auth("another-key")).await, 200);
     drop(callers);
-    tokio::time::sleep(Duration::from_millis(300)).await;
+    until_waiting(0).await;
     assert_eq!(status(proxy.get("/")).await, 200);
     assert!(api.seen().iter().all(|seen| seen.uri != "/?gone"));
 }

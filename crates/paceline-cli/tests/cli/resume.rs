@@ -48,7 +48,7 @@ async fn after_a_hangup_an_edited_file_in_a_moved_folder_carries_on_even_with_no
         let (api, scratch) = (echoing().await, Scratch::new());
         std::fs::create_dir(scratch.path("a")).unwrap();
         scratch.write("a/in", posts(&api.url, 200));
-        let child = scratch.start("send a/in -o a/out --concurrency 4");
+        let child = scratch.start("send a/in -o a/out --concurrency 4 --limit 100/10m");
         until(|| api.count() > 50).await;
         signal(&child, "HUP");
         finish(child).await.exits(4);

@@ -118,10 +118,10 @@ async fn no_429_and_no_gap_in_the_record_slips_through() {
     );
 
     let api = Mock::start(|_| json(200, "")).await;
-    let proxy = Observed::start(&api.url, "").await;
+    let mut proxy = Observed::start(&api.url, "").await;
     proxy.scratch.write("state/traffic", "not a folder");
     proxy.get("/").await;
-    sleep(Duration::from_secs(1)).await;
+    until_said(&mut proxy.child, "traffic cannot be recorded").await;
     std::fs::remove_file(proxy.scratch.path("state/traffic")).unwrap();
     proxy.get("/").await;
     assert!(proxy.scratch.run("verify").await.exits(4).stdout.contains("could not be recorded"));

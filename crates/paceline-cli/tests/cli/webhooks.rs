@@ -313,9 +313,10 @@ async fn equal_bodies_are_two_events_and_stay_pending_while_unread_in_a_pipe() {
             request.header("x-hub-signature-256", format!("sha256={}", sign(SECRET, "{}")));
         assert_eq!(request.body("{}").send().await.unwrap().status(), 200);
     }
-    tokio::time::sleep(Duration::from_millis(500)).await;
+    let pipe = receiver.child.stdout.take().unwrap();
+    until(|| rustix::io::ioctl_fionread(&pipe).unwrap() > 0).await;
     until_states(&scratch, &["pending"; 2]).await;
-    let mut lines = BufReader::new(receiver.child.stdout.take().unwrap()).lines();
+    let mut lines = BufReader::new(pipe).lines();
     for delivery in ["one", "two"] {
         assert!(lines.next_line().await.unwrap().unwrap().contains(delivery));
     }

@@ -6,6 +6,7 @@
 mod batch;
 mod condition;
 mod content;
+mod grpc;
 mod history;
 mod member;
 mod pairing;
@@ -225,6 +226,9 @@ impl Judge {
         let json = content.json().unwrap_or(RawValue::NULL);
         if self.is_stated_success(case, json) {
             return Finding::Judged(Judgement::Done(case.new_id(json)));
+        }
+        if let Some(failure) = grpc::failure(exchange, case.now, case.profile) {
+            return Finding::Failed(Box::new(failure));
         }
         let finding = match &content {
             // One record was created, whatever became of the rest of the answer.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::permit_cache::TICK;
 use super::request::{Event, SyncRequest, SyncResult};
 use super::state::{Lease, SharedState, Terms};
 use super::turns::{Rivals, Waiter};
@@ -299,12 +300,14 @@ impl Sync<'_> {
         let linger =
             self.request.events.iter().find_map(|(at, event)| event.trip(*at + self.result.offset));
         let until = due.max(now + gap) + ABSENT;
+        // One that sends on borrowed tickets is busy, although it will not sync for a while.
+        let away = if self.result.lent.is_empty() { gap } else { gap.max(TICK) };
         let is_changed = self.is_changed;
         let lease = self.lease();
         let old = lease.waiter.filter(|old| now < old.until);
         let lingering = old.map(|old| match (granted, linger) {
             (0, None) => old,
-            (0, Some(trip)) => Waiter { until: now + gap + trip * LINGER_TRIPS, ..old },
+            (0, Some(trip)) => Waiter { until: now + away + trip * LINGER_TRIPS, ..old },
             _ => Waiter { until: now + gap + ABSENT, ..old },
         });
         // Turns are kept until the next renewal at most, so that a look need not be written.

@@ -143,7 +143,7 @@ impl StopPolicy {
         if must_stop {
             self.is_to_blame = true;
             self.halt(Halt::Failed(format!(
-                "{} requests in a row went wrong. The last: {last}",
+                "{} requests in a row went wrong, so the URL, the credential or the API is the likely cause. The last: {last}",
                 self.streak
             )));
         }
@@ -151,7 +151,13 @@ impl StopPolicy {
     }
 
     fn fail(&mut self, error: &Error, finding: Finding) -> Finding {
-        self.halt(Halt::Failed(error.to_string()));
+        let advice = match error.kind() {
+            ErrorKind::Auth => "\nCheck the credential, and that it is for this API.",
+            ErrorKind::OutOfCredit => "\nAdd credit or raise the plan. Waiting will not help.",
+            ErrorKind::Unreachable => "\nCheck the URL's host and port, and any HTTPS_PROXY.",
+            _ => "",
+        };
+        self.halt(Halt::Failed(format!("{error}{advice}")));
         finding
     }
 

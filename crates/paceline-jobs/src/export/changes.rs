@@ -286,6 +286,17 @@ impl Watermark {
     }
 }
 
+/// Takes a record through one scan, to the parameter of the next.
+#[cfg(feature = "fuzzing")]
+pub fn fuzz(changes: &Changes, record: &RawValue) -> Option<String> {
+    changes.check(&"http://api/?q=open".parse().ok()?, None).ok()?;
+    let mut stamps = Stamps::begin(None);
+    stamps.watch(changes.stamp_of(record).ok()?.as_ref());
+    stamps.end_page();
+    let since = stamps.conclude(changes, None)?.since(changes)?;
+    Some(changes.ask_from(&since)?.1)
+}
+
 fn now() -> i64 {
     Timestamp::now().as_microsecond()
 }

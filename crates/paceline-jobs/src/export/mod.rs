@@ -1,6 +1,6 @@
 //! Writes every record of a paginated list, or of one list for each record of a file, once.
 
-mod changes;
+pub(crate) mod changes;
 mod checkpoint;
 mod children;
 mod index;

@@ -133,7 +133,9 @@ impl Finder {
                 }
             }
         }
-        Err(PageError::Faulty(format!("it brings more than {MAX_PAGES} pages")))
+        Err(PageError::Faulty(format!(
+            "it brings more than {MAX_PAGES} pages; make the search narrower"
+        )))
     }
 
     /// Whether it finds records for values that no row has, as when the API ignores the parameter.

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Method};
 use paceline::Client;
 use paceline::judge::Judge;
+use paceline_core::words::counted;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
@@ -199,15 +200,16 @@ impl Checked {
     /// How the file was read, and how much of it is left.
     pub fn describe(&self) -> String {
         let Staged { layout, rows, nulls } = &self.staged;
-        let mut text = format!("Read {rows} rows as {}.", layout.description);
+        let mut text = format!("Read {} as {}.", counted(*rows, "row"), layout.description);
         if !layout.columns.is_empty() {
             text += &format!("\nColumns: {:?}", layout.columns);
         }
         if *nulls > 0 {
-            text += &format!("\n{nulls} fields are null, and would be cleared.");
+            text +=
+                &format!("\n{} would be sent as null, and so cleared.", counted(*nulls, "field"));
         }
         if self.plan.rows < *rows {
-            text += &format!("\n{} of them are to be sent in this run.", self.plan.rows);
+            text += &format!("\nThis run has {} of them to send.", self.plan.rows);
         }
         text
     }

@@ -2,6 +2,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use paceline::{Client, PageError};
+use paceline_core::words::counted;
 use rusqlite::params;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -114,7 +115,8 @@ impl<'a> Settler<'a> {
         let unknown = "WHERE status = 'unknown' AND open IS NULL";
         let rows = self.rows(&journal.ledger, unknown)?;
         let Some(example) = rows.first() else { return Ok(Ok(())) };
-        self.control.note(format!("Looking for {} unknown rows at the API.", rows.len()));
+        self.control
+            .note(format!("Looking for {} at the API.", counted(rows.len() as u64, "unknown row")));
         match self.finder.finds_everything(&example.values).await {
             Ok(true) => return Ok(Err(FINDS_EVERYTHING.into())),
             Ok(false) => {}

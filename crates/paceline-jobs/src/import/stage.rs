@@ -69,9 +69,10 @@ pub(super) fn stage(plan: &Plan, file: &Path, ledger: &Ledger) -> Result<Staged>
     }
     first_problem.map_or(Ok(()), Err)?;
     match ledger.end_input()? {
-        Some(line) if !import.key.is_empty() => {
-            Err(at_line(line, "an earlier row has the same `key`"))
-        }
+        Some(line) if !import.key.is_empty() => Err(at_line(
+            line,
+            "an earlier row has the same `key`; remove one of them, or add a column to `key`",
+        )),
         _ => Ok(Staged { layout, rows, nulls }),
     }
 }

@@ -141,7 +141,7 @@ fn quoted_cells(raw: &[u8], delimiter: u8) -> Result<Vec<usize>, String> {
             let end = inside
                 .iter()
                 .position(|byte| *byte == b'"')
-                .ok_or("a quote opens here and is never closed")?;
+                .ok_or("a quote opens here and is never closed; close it, or double it if it is part of the value")?;
             rest = &inside[end + 1..];
         }
         let end = rest.iter().position(|byte| *byte == delimiter);

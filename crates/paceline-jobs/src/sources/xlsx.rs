@@ -1,10 +1,11 @@
 //! One sheet of an Excel workbook. Its cells become the text that a CSV of it would hold.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetVisible, Xlsx};
+use calamine::{DataRef, Dimensions, ExcelDateTime, Reader, SheetVisible, Xlsx};
 
 use super::table::{self, Row, is_blank};
 use super::{InputOptions, Layout, MAX_RECORD, RowSink};
@@ -21,7 +22,9 @@ const MIN_ALLOWANCE: u64 = 32 << 20;
 const MAX_HELD: u64 = 256 << 20;
 
 fn unreadable(cause: impl std::fmt::Display) -> JobError {
-    JobError::Input(format!("the workbook cannot be read: {cause}"))
+    JobError::Input(format!(
+        "the workbook cannot be read: {cause}; open it in a spreadsheet and save it again, as xlsx or CSV"
+    ))
 }
 
 pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result<Layout> {
@@ -29,6 +32,7 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
     let is_uncalculated = is_uncalculated(path).unwrap_or(false);
     let mut workbook: Xlsx<_> = calamine::open_workbook(path).map_err(unreadable)?;
     let sheet = choose_sheet(&mut workbook, options.sheet.as_deref())?;
+    let mut merged = Merged::of(workbook.merge_cells_by_sheet_name(&sheet).map_err(unreadable)?);
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(unreadable)?;
     let mut texts = std::iter::from_fn(|| {
         cells.next_cell_with_formula_metadata().map_err(unreadable).transpose()
@@ -62,6 +66,9 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
                 texts.next_if(|cell| cell.as_ref().is_ok_and(|((other, _), _)| *other == row));
             cell = same_row.transpose()?.map(|((_, column), text)| (column, text));
         }
+        if bytes + merged.fill(row, &mut cells) > MAX_RECORD {
+            return Err(at_line(line, "the row is over 1 MiB"));
+        }
         Ok(Some(Row { line, cells, quoted: Vec::new() }))
     };
     let (columns, header) =
@@ -73,6 +80,38 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
         wants_mark: true,
         is_encoding_guessed: false,
     })
+}
+
+/// Cells that are merged down a column. The file has the value in the first row only, and a
+/// person reads it as every row's.
+struct Merged {
+    /// The last row of each, by its first row and its column.
+    ends: HashMap<(u32, usize), u32>,
+    /// The last row and the text of those that have begun, by column.
+    open: BTreeMap<usize, (u32, String)>,
+}
+
+impl Merged {
+    fn of(regions: Vec<Dimensions>) -> Self {
+        let tall = regions.into_iter().filter(|it| it.end.0 > it.start.0);
+        let ends = tall.map(|it| ((it.start.0, it.start.1 as usize), it.end.0)).collect();
+        Self { ends, open: BTreeMap::new() }
+    }
+
+    /// Gives a row the values from above, and returns their size in bytes.
+    fn fill(&mut self, row: u32, cells: &mut [String]) -> usize {
+        let mut bytes = 0;
+        self.open.retain(|_, (end, _)| *end >= row);
+        for (column, cell) in cells.iter_mut().enumerate() {
+            if let Some(end) = self.ends.remove(&(row, column)) {
+                self.open.insert(column, (end, cell.clone()));
+            } else if let Some((_, text)) = self.open.get(&column).filter(|_| cell.is_empty()) {
+                bytes += text.len();
+                cell.clone_from(text);
+            }
+        }
+        bytes
+    }
 }
 
 /// Measures what the file expands to, since the sizes that it states may be false.

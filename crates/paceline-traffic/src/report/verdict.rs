@@ -86,7 +86,9 @@ impl Verdict {
                 let answered = count(answered, "request", "requests");
                 (
                     Outcome::Inconclusive,
-                    format!("Only {answered} worked in {whole}, and {least_requests} are needed."),
+                    format!(
+                        "A verdict needs {least_requests} requests that worked, and the last {whole} had {answered}. Send more traffic, or lower --min-requests."
+                    ),
                 )
             }
             None => (

@@ -152,7 +152,9 @@ impl Sharing {
         match result {
             Err(error) if error.is_lasting || self.is_required => {}
             Err(error) if self.store.turns(true) => {
-                tracing::warn!("{error}. Until it is back, this process keeps to its share");
+                tracing::warn!(
+                    "{error}. Until it is back, this process keeps to its share of the limit"
+                );
             }
             Ok(_) if self.store.turns(false) => {
                 tracing::warn!("the store at {} is back", self.store)

@@ -192,7 +192,7 @@ async fn a_limit_on_concurrency_is_learned() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_api_with_no_limit_is_barely_slowed() {
+async fn an_api_with_no_limit_is_slowed_by_under_a_fifth() {
     let api = Api::with(Pacer::builder().concurrency(32), |_| reply(200).after(0.2));
     api.get_all(1600).await;
     assert!(api.now() < 11.9, "{}", api.now());
