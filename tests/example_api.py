@@ -83,7 +83,9 @@ class ExampleApi(ThreadingHTTPServer):
         if path.endswith("/people"):
             records = [it for it in self.people if it.get("email") == query["email"]]
         if path.endswith("/orders"):
-            records = [it for it in self.orders if it["updated_at"] >= query.get("updated_since", "")]
+            records = [
+                it for it in self.orders if it["updated_at"] >= query.get("updated_since", "")
+            ]
         start = int(query.get("cursor", "c0")[1:])
         has_more = start + PAGE < len(records)
         cursor = f"c{start + PAGE}" if has_more else None

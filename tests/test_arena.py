@@ -26,7 +26,7 @@ def score(limiter, *client, options=()):
 
 
 class Send(unittest.TestCase):
-    def test_nothing_is_lost_and_little_is_refused(self):
+    def test_nothing_is_lost_and_only_limiters_with_no_headers_refuse_up_to_4_in_100(self):
         def run(limiter):
             return score(limiter, ARENA / "peers" / "run", "paceline")
 

@@ -1,8 +1,8 @@
 """Runs the shell and TOML examples in the docs as they are written, and follows every link.
 
 A page's `sh` and `console` blocks run in order, in one shell. Each line of output that a `console`
-block shows must be printed. test_packages.py runs the Python and JavaScript, and .ci/packages the
-Rust. A block marked `sh setup` builds or installs Paceline, as .ci/run itself does.
+block shows must be printed. test_packages.py runs the Python and JavaScript.
+A block marked `sh setup` builds or installs Paceline, as .ci/run itself does.
 """
 
 import os
@@ -79,6 +79,14 @@ class Docs(Case):
                 printed = (re.sub(VARYING, "", line) for line in said.splitlines())
                 for line in shown:
                     self.assertTrue(re.sub(VARYING, "", line) in printed, f"{line}\n---\n{said}")
+
+    def test_the_readme_s_rust_is_an_example_that_runs(self):
+        [shown] = [it[1] for it in blocks(ROOT / "README.md") if it[0] == "rust"]
+        self.assertIn(shown, (ROOT / "crates/paceline/examples/first.rs").read_text())
+        script = "paceline sandbox --api norbelys --limit 20/2s &\n"
+        script += str(ROOT / "target/debug/examples/first")
+        code, said = self.run_script(script, self.work / "rust")
+        self.assertEqual((code, said.count("200 OK")), (0, 30), said)
 
     def test_the_profile_and_the_proxy_file_are_accepted(self):
         for name in ("responses", "proxy"):

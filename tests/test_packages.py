@@ -17,9 +17,9 @@ FOLDERS = os.environ["PATH"].split(os.pathsep)
 NO_RUST = os.pathsep.join(it for it in FOLDERS if not shutil.which("cargo", path=it))
 
 
-def example(package, language):
-    readme = (TESTS.parent / "bindings" / package / "README.md").read_text()
-    return re.search(rf"```{language}\n(.*?)```", readme, re.DOTALL)[1]
+def examples(folder, language):
+    readme = (TESTS.parent / folder / "README.md").read_text()
+    return "".join(re.findall(rf"```{language}\n(.*?)```", readme, re.DOTALL))
 
 
 class Packages(Case):
@@ -56,12 +56,16 @@ class Packages(Case):
 
     def test_the_readmes_examples_draw_no_refusal_and_show_in_status_and_verify(self):
         api = self.serve("sandbox", "--api", "norbelys", "--limit", "20/2s")
+        python, node = [self.python, "-c"], ["node", "--input-type=module", "-e"]
         for command, source, printed in [
-            ([self.python, "-c"], example("python", "python"), "{200}\n" * 3),
-            (["node", "--input-type=module", "-e"], example("node", "js"), "Set(1) { 200 }\n"),
+            (python, examples(".", "python"), "{200}\n"),
+            (python, examples("bindings/python", "python"), "{200}\n" * 3),
+            (node, examples(".", "js"), "Set(1) { 200 }\n"),
+            (node, examples("bindings/node", "js"), "Set(1) { 200 }\n"),
         ]:
             source = source.replace("http://127.0.0.1:8429", api)
-            self.assertEqual(self.finish(self.start(*command, source)), printed)
+            example = self.start(*command, source, OPENAI_API_KEY="not-a-secret")
+            self.assertEqual(self.finish(example), printed)
         self.assertIn(api.removeprefix("http://"), self.paceline("status").stdout)
         verdict = self.paceline("verify", "--for", "8s")
         self.assertIn("Pass.", verdict.stdout + verdict.stderr)

@@ -73,14 +73,20 @@ def limiters() -> Tables:
     ways = matrix(["paceline", *packages], SIX) + matrix(["got_retry"], SIX, "--forward")
     headline = ([title, *(cell(far, it, peer) for peer in PEERS)] for it, title in SIX.items())
     worst = {
-        name: min(it["efficiency"] for it in near + far if (it["limiter"], it["peer"]) == (name, "paceline"))
+        name: min(
+            it["efficiency"]
+            for it in near + far
+            if (it["limiter"], it["peer"]) == (name, "paceline")
+        )
         for name in [*SIX, *MORE]
     }
     every = ([it, cell(near, it), cell(far, it), f"{worst[it]:.2f}"] for it in worst)
     columns = ["paceline", "got_retry", *packages]
     return {
         "headline": table(["Limiter", *PEERS.values()], headline),
-        "limiters": table(["Limiter", "No latency", "With latency", "Slowest of the six runs"], every),
+        "limiters": table(
+            ["Limiter", "No latency", "With latency", "Slowest of the six runs"], every
+        ),
         "spender": table(["Limiter", "Paceline"], ([it, cell(shared, it)] for it in pair)),
         "ways": table(
             ["Limiter", "`send`", "got, under `run --host`", "httpx", "requests", "`fetch`"],
@@ -127,7 +133,9 @@ def crowd() -> Tables:
 def children() -> Tables:
     results = runs("children")
     many = ["--clients", "paceline", "--parents", "100000", "--most", "10", "--unlimited"]
-    results += [it | {"client": "paceline, 100,000 parents, no limit"} for it in runs("children", *many)]
+    results += [
+        it | {"client": "paceline, 100,000 parents, no limit"} for it in runs("children", *many)
+    ]
     keys = ["client", "seconds", "rejected", "lost", "repeated", "peak_mb", "lines"]
     titles = ["Client", "Seconds", "429s", "Lost", "Repeated", "Peak MB", "Lines of set-up"]
     return {"children": table(titles, ([it[key] for key in keys] for it in results))}
@@ -201,7 +209,9 @@ def simulation() -> Tables:
 def invented() -> Tables:
     test = ["cargo", "test", "--workspace", "--all-features", "--test", "cli", "invented"]
     env = os.environ | {"PACELINE_SEEDS": "2000-3000"}
-    said = subprocess.check_output([*test, "--", "--nocapture"], cwd=ROOT.parent, env=env, text=True)
+    said = subprocess.check_output(
+        [*test, "--", "--nocapture"], cwd=ROOT.parent, env=env, text=True
+    )
     rows = re.findall(r"(\w+): (\d+) runs, (\d+) wrong; (\d+) healthy, (\d+) of them", said)
     titles = ["Kind", "Runs", "Wrong with exit 0", "Healthy runs", "False alarms among those"]
     return {"invented": table(titles, sorted(rows))}

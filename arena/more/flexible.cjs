@@ -5,7 +5,7 @@ const { policies, serve } = require("node_host.cjs");
 const [{ limit, window_s }] = policies;
 const limiter = new RateLimiterMemory({ points: limit, duration: window_s });
 
-serve((request, response) =>
+serve((_request, response) =>
   limiter.consume("everyone").then(
     () => response.end('{"ok":true}'),
     (refusal) => {

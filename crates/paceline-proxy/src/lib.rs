@@ -5,6 +5,7 @@ mod forward;
 mod guard;
 mod headers;
 mod links;
+mod listener;
 mod metrics;
 mod refusal;
 mod reply;

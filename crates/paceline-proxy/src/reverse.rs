@@ -70,14 +70,15 @@ impl Proxy {
         self: Arc<Self>,
         mut request: Request<Incoming>,
     ) -> impl Future<Output = Reply> {
-        let admission = self.admit(&mut request);
+        let (admission, request) = (self.admit(&mut request), Box::new(request));
         async move {
             let admitted = match &admission {
                 Ok(admitted) => admitted,
                 Err(refusal) => return self.refuse(refusal.clone()),
             };
             let send = tower::service_fn(|request| self.send(request));
-            match self.upstream.pacer.call(send, request, &admitted.options).await {
+            let call = self.upstream.pacer.call(send, *{ request }, &admitted.options);
+            match call.await {
                 Ok(delivery) => self.pass_on(delivery, admitted),
                 Err(error) => self.refuse(error.into()),
             }

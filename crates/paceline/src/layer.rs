@@ -89,32 +89,35 @@ impl Pacer {
     }
 
     /// Sends one request through `service`, as [`PaceLayer`] does but with nothing cloned or boxed.
-    pub async fn call<S, In, Out>(
+    pub fn call<S, In, Out>(
         &self,
         service: S,
         request: Request<In>,
         options: &Options,
-    ) -> Result<(Response<ResponseBody<Out>>, Report), Error>
+    ) -> impl Future<Output = Result<(Response<ResponseBody<Out>>, Report), Error>>
     where
         S: Service<Request<Body>, Response = Response<Out>, Error: Into<BoxError>, Future: Send>
             + Send,
         In: http_body::Body<Error: Into<BoxError>> + Send + 'static,
         Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send,
     {
+        // Taken apart here, since an `async fn` would keep room for the whole beside its parts.
         let (mut head, body) = request.into_parts();
-        let mut body = replayable(body, options).await?;
-        let headers = std::mem::take(&mut head.headers);
-        let call = Call {
-            method: &head.method,
-            target: Target::of_uri(&head.uri),
-            headers,
-            body: &mut body,
-            options,
-            reading: ReadMode::Enough,
-            strict: false,
-            judge: None,
-        };
-        drive(self, call, Inner(service, &head)).await
+        async move {
+            let mut body = replayable(body, options).await?;
+            let headers = std::mem::take(&mut head.headers);
+            let call = Call {
+                method: &head.method,
+                target: Target::of_uri(&head.uri),
+                headers,
+                body: &mut body,
+                options,
+                reading: ReadMode::Enough,
+                strict: false,
+                judge: None,
+            };
+            drive(self, call, Inner(service, &head)).await
+        }
     }
 }
 

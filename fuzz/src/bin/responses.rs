@@ -14,7 +14,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = parts(input);
     let sent = parts.next().unwrap_or_default();
     let judges = [Judge::new().reads(), Judge::new(), Judge::new().batches("")];
-    let (mut quota, settings, request) = (Quota::new(1), Settings::default(), PermitRequest::default());
+    let (mut quota, settings, request) =
+        (Quota::new(1), Settings::default(), PermitRequest::default());
     let mut time = Duration::ZERO;
     for (status, headers, body) in parts.filter_map(response) {
         let exchange = Exchange::new(&Method::POST, "/people", sent, status, &headers, body);

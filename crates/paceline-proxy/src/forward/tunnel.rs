@@ -15,8 +15,8 @@ use paceline::{Body, Connections};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, copy_bidirectional};
 
 use super::{Answer, ForwardProxy, unreachable};
+use crate::listener::http_builder;
 use crate::refusal::Refusal;
-use crate::server::http_builder;
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;

@@ -106,7 +106,7 @@ pub(crate) async fn drive<T: Transport>(
         run.call.headers.entry(run.profile.key_header()).or_insert_with(new_key);
     }
     loop {
-        let acquired = unless_cancelled(hook, pin!(run.queue.acquire(run.waiter))).await;
+        let acquired = unless_cancelled(hook, pin!(run.queue.acquire(&run.waiter))).await;
         let permit = acquired.unwrap_or(Err(AcquireError::Stopped));
         let permit = permit.map_err(|cause| run.not_acquired(cause))?;
         // Boxed, so that a call which only waits takes less memory.

@@ -16,7 +16,8 @@ const RECHECK: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Lane {
-    waiters: BTreeMap<u64, (Waiter, Arc<Notify>)>,
+    /// Boxed, since a map that is filled in order leaves half of each node empty.
+    waiters: BTreeMap<u64, (Box<Waiter>, Arc<Notify>)>,
     /// What holds the first of them, and which one was told.
     pub(super) wait: Option<(Wait, u64)>,
     /// The end of the wait that all of them were last checked against.
@@ -35,7 +36,7 @@ impl Lane {
     }
 
     pub(super) fn waiters(&self) -> impl ExactSizeIterator<Item = &Waiter> {
-        self.waiters.values().map(|(waiter, _)| waiter)
+        self.waiters.values().map(|(waiter, _)| &**waiter)
     }
 
     pub(super) fn first(&self) -> Option<&Waiter> {
@@ -48,7 +49,7 @@ impl Lane {
 
     /// Returns whether the waiter is now first.
     pub(super) fn insert(&mut self, waiter: Waiter, signal: Arc<Notify>) -> bool {
-        self.waiters.insert(waiter.place, (waiter, signal));
+        self.waiters.insert(waiter.place, (Box::new(waiter), signal));
         self.first().is_some_and(|first| first.place == waiter.place)
     }
 

@@ -134,21 +134,20 @@ impl QuotaQueue {
     }
 
     /// Waits for a permit, holding no thread and no connection.
-    pub(crate) async fn acquire(
-        self: &Arc<Self>,
-        mut want: Waiter,
-    ) -> Result<Permit, AcquireError> {
+    pub(crate) async fn acquire(self: &Arc<Self>, want: &Waiter) -> Result<Permit, AcquireError> {
+        let with_deadline =
+            |deadline| Waiter { request: PermitRequest { deadline, ..want.request }, ..*want };
+        let mut deadline = want.request.deadline;
         let (signal, _place) = {
             let mut state = self.state.lock();
             let now = self.now();
-            let entry = match state.try_at_once(now, &want) {
+            let entry = match state.try_at_once(now, want) {
                 Some(answer) => Err(answer),
                 None => match self.room.try_acquire() {
-                    Ok(place) => Ok((state.enqueue(now, &want), Some(place))),
+                    Ok(place) => Ok((state.enqueue(now, want), Some(place))),
                     Err(_) if state.may_go_soon() => {
-                        want.request.deadline =
-                            want.request.deadline.into_iter().chain([now + STORE_ROUND_TRIP]).min();
-                        Ok((state.enqueue(now, &want), None))
+                        deadline = deadline.into_iter().chain([now + STORE_ROUND_TRIP]).min();
+                        Ok((state.enqueue(now, &with_deadline(deadline)), None))
                     }
                     Err(_) => Err(Err(state.turn_away(now))),
                 },
@@ -166,7 +165,7 @@ impl QuotaQueue {
             let wake_at = {
                 let mut state = self.state.lock();
                 let now = self.now();
-                let polled = state.poll(now, &want);
+                let polled = state.poll(now, &with_deadline(deadline));
                 self.wake_sync_task(&mut state);
                 match polled {
                     Ok(answer) => {
