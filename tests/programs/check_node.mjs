@@ -74,7 +74,8 @@ test("a signal ends a wait, and a wait that is too long is an error", async () =
 });
 
 test("a wrong setting is refused by name", () => {
-  assert.throws(() => createFetch({ limit: "1/s" }), /unknown field `limit`/);
+  assert.throws(() => createFetch({ limit: "1/s" }), /limit: unknown field .*`maxWait`/);
+  assert.throws(() => createFetch({ idempotent: true, maxWait: "soon" }), /maxWait: write a dur/);
 });
 
 test("a stream that is dropped unread gives its place to the next call", async () => {

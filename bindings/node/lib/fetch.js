@@ -5,6 +5,7 @@ import { IS_FINAL, native, packHeaders, WATCHES_BODY, withHeaders } from "./nati
 import { failure, isRedirect, MAX_REDIRECTS, redirected } from "./redirect.js";
 import { prepare, preparePlain } from "./request.js";
 import { Started, withBody, withBytes } from "./response.js";
+import { pacerFor } from "./settings.js";
 
 /** @typedef {import("./native.js").Call} Call */
 /** @typedef {import("./request.js").Prepared} Prepared */
@@ -20,16 +21,13 @@ let defaultPacer;
 
 /** @type {typeof globalThis.fetch} */
 export async function fetch(input, init) {
-  defaultPacer ??= native.pacerFor("{}");
+  defaultPacer ??= pacerFor({});
   return await send(defaultPacer, input, init ?? {});
 }
 
 /** @type {typeof import("../index.d.ts").createFetch} */
 export function createFetch(settings = {}) {
-  /** @type {(name: string) => string} */
-  const asFlag = (name) => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
-  const entries = Object.entries(settings).map(([name, value]) => [asFlag(name), value]);
-  const pacer = native.pacerFor(JSON.stringify(Object.fromEntries(entries.sort())));
+  const pacer = pacerFor(settings);
   return (input, init) => send(pacer, input, init ?? {});
 }
 

@@ -12,7 +12,7 @@ After a crash, a pause or Ctrl-C, run the same send, import or export again to c
 Exit codes:
   0   Complete
   1   Failed. Mend the cause that is named, and run it again
-  2   Bad usage or input; nothing was sent
+  2   Bad usage or input; nothing was changed at the API
   3   Finished, with rejected, failed or unknown records. The results say which
   4   Incomplete or inconclusive. The last lines say what is missing
   75  Paused by a long wait; the message says when and how to carry on";

@@ -152,7 +152,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
         }
         Ending::Halted(halt) => {
             let exit = Exit::announce(&halt);
-            say("To carry on, run the same command again (without --restart).");
+            say(&rerun::advice_to_carry_on());
             exit
         }
         _ => Exit::Incomplete,
@@ -213,9 +213,11 @@ fn suggest(doubt: &Doubt) {
     let command = rerun::command(&["--paging", "--next", "--param"]).join(" ");
     let flags = match &doubt.cursor {
         Some(path) => format!("--next {} --param NAME", rerun::quote(path)),
-        None => "--paging page|offset|last-id --param NAME".into(),
+        None => "--paging STYLE --param NAME".into(),
     };
-    say(&format!("Find the parameter's name in the API's docs, and run:\n  {command} {flags}"));
+    say(&format!(
+        "Find the parameter's name in the API's docs, and run this. A STYLE is page, offset or last-id.\n  {command} {flags}"
+    ));
     say(&format!("If this one page is the whole list, run:\n  {command} --paging none"));
 }
 

@@ -163,6 +163,7 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     import.first = first;
     request.apply_to(&mut import);
     journal.apply_to(&mut import);
+    let has_lookup = import.lookup.is_some();
     let requests_each = 1.0 / import.batch.unwrap_or(1) as f64;
     let client = pacing.client_for(&url).await?;
     let pacer = client.pacer();
@@ -181,10 +182,10 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let summary =
         job::watch(checked.run(&control), (pacer, &control), ("rows", requests_each)).await?;
     crate::pacing::wrap_up(pacer).await;
-    Ok(conclude(&summary, first.is_some()))
+    Ok(conclude(&summary, first.is_some(), has_lookup))
 }
 
-fn conclude(summary: &Summary, is_trial: bool) -> Exit {
+fn conclude(summary: &Summary, is_trial: bool, has_lookup: bool) -> Exit {
     let Summary {
         rows, done, changed, rejected, failed, unknown, unconfirmed, short, pending, ..
     } = *summary;
@@ -218,8 +219,11 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
     }
     if unknown > 0 {
         say(
-            "The unknown rows may or may not have been stored, so they are not sent again. Run this again with --lookup URL to have them looked up. Or look for them at the API yourself, and run this again with --unknown resend or --unknown done.",
+            "The unknown rows may or may not have been stored, so they are not sent again. Look for them at the API, and run this again with --unknown resend or --unknown done.",
         );
+        if !has_lookup {
+            say("If the API has a search, --lookup URL does the looking for you.");
+        }
     }
     if unconfirmed > 0 {
         say(
@@ -238,7 +242,7 @@ fn conclude(summary: &Summary, is_trial: bool) -> Exit {
         None => Exit::Complete,
     };
     if pending + failed > 0 {
-        say("To carry on, run the same command again (without --restart or --first).");
+        say(&crate::rerun::advice_to_carry_on());
     }
     exit
 }

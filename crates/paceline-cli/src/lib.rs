@@ -39,8 +39,8 @@ use exit::Exit;
 /// The command line, which within another program is not the process's own.
 static ARGS: OnceLock<Vec<OsString>> = OnceLock::new();
 
-/// Sends work to a rate-limited HTTP API as fast as it allows, without being refused, losing
-/// nothing and repeating nothing.
+/// Sends work to a rate-limited HTTP API as fast as it allows, without being refused. It
+/// loses nothing and repeats nothing.
 #[derive(Parser)]
 #[command(name = "paceline", version, max_term_width = 100, after_help = exit::HELP)]
 struct Cli {

@@ -72,7 +72,12 @@ impl Progress {
     pub(crate) fn show(&mut self, count: Count) {
         let quotas = self.pacer.status();
         let busiest = quotas.iter().max_by_key(|quota| quota.waiting + quota.in_flight);
-        let wait = busiest.and_then(|quota| quota.wait);
+        // An answer that is on its way may end a wait for the quota much sooner.
+        let is_firm = |quota: &&QuotaStatus| {
+            quota.in_flight == 0
+                || !matches!(quota.wait, Some((Reason::Spent | Reason::Exploring, _)))
+        };
+        let wait = busiest.filter(is_firm).and_then(|quota| quota.wait);
         let wait =
             wait.and_then(|(reason, left)| Some((reason, left.filter(|left| *left >= TICK)?)));
         let now = Instant::now();

@@ -67,3 +67,14 @@ fn masked(arg: &str) -> String {
 pub(crate) fn quote(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| word.into(), Into::into)
 }
+
+/// Says to run the job again, without any flag that would keep it from carrying on.
+pub(crate) fn advice_to_carry_on() -> String {
+    let is_given =
+        |flag: &&str| command(&[]).iter().any(|word| word.split('=').next() == Some(flag));
+    let given: Vec<_> = ["--restart", "--first"].into_iter().filter(is_given).collect();
+    match given.is_empty() {
+        true => "To carry on, run the same command again.".into(),
+        false => format!("To carry on, run the same command again without {}.", given.join(" or ")),
+    }
+}

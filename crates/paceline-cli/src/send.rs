@@ -163,9 +163,10 @@ fn conclude(summary: &Summary, invocation: &Invocation) -> Exit {
         ));
     }
     if summary.unknown > 0 {
-        say(
-            "The unknown lines may or may not have been carried out. Look for them at the API, and send any that are missing with --lines. Once a job has ended, the same command sends every line anew.",
-        );
+        say(&format!(
+            "The unknown lines may or may not have been carried out, so they are not sent again. If they were not, or a repeat would do no harm, send them with --lines {}\nOnce a job has ended, the same command sends every line anew.",
+            as_argument(&summary.in_doubt)
+        ));
     }
     let how = if invocation.file.is_some() {
         "leave the file as it is and run"
@@ -188,7 +189,10 @@ fn conclude(summary: &Summary, invocation: &Invocation) -> Exit {
         };
     };
     let exit = Exit::announce(halt);
-    if summary.can_carry_on && (invocation.output.is_some() || summary.is_output_cut) {
+    let has_not_begun = invocation.file.is_some()
+        && summary.ok + summary.rejected + summary.unknown + summary.unconfirmed == 0;
+    let has_whole_output = invocation.output.is_some() || summary.is_output_cut;
+    if has_not_begun || (summary.can_carry_on && has_whole_output) {
         say(&format!("To carry on, run:\n  {}", invocation.again(&[]).join(" ")));
     } else if let Some(copy) = &summary.saved_rest {
         say(&format!(
@@ -235,11 +239,7 @@ impl Invocation {
     }
 
     fn for_lines(&self, lines: &Lines) -> String {
-        let mut list = lines.to_string();
-        if list.len() > MAX_ARGUMENT {
-            list = save(&list).map_or(list, |path| format!("@{}", path.display()));
-        }
-        self.for_part(vec!["--lines".into(), quote(&list)]).join(" ")
+        self.for_part(vec!["--lines".into(), as_argument(lines)]).join(" ")
     }
 
     fn for_copy(&self, copy: &Path) -> String {
@@ -250,6 +250,12 @@ impl Invocation {
         }
         format!("{} {}", words.join(" "), quote_path(copy))
     }
+}
+
+fn as_argument(lines: &Lines) -> String {
+    let list = lines.to_string();
+    let saved = (list.len() > MAX_ARGUMENT).then(|| save(&list)).flatten();
+    quote(&saved.map_or(list, |path| format!("@{}", path.display())))
 }
 
 fn quote_path(path: &Path) -> String {

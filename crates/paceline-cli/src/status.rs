@@ -139,12 +139,12 @@ fn describe(id: &str, quota: &Overview) -> String {
     }
     quota.ceilings.iter().for_each(|ceiling| row("limit", format!("{ceiling} (stated)")));
     if quota.limits.is_empty() && quota.ceilings.is_empty() {
-        row("limit", "none met so far".into());
+        row("limit", "not known".into());
     }
     row(
         "processes",
         match quota.processes {
-            0 => format!("none for {}", span(quota.idle)),
+            0 => format!("0; last used {} ago", span(quota.idle)),
             count => {
                 format!("{count}, with {} in flight and {} waiting", quota.in_flight, quota.waiting)
             }

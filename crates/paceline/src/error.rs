@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::StatusCode;
+use paceline_core::json::{self, RawJson};
 
 use crate::{ApiError, Verdict};
 
@@ -214,6 +215,11 @@ impl fmt::Display for Error {
         }
         if *api != ApiError::default() {
             write!(f, ", {api}")?;
+        } else if let Some(Ok(json)) = self.response().map(|it| json::parse(it.body()))
+            && !json.is_blank()
+        {
+            // No member was recognised, but a person may still understand it.
+            write!(f, ", {}", json::excerpt(json))?;
         }
         if attempts.len() > 1 {
             write!(f, " ({} attempts)", attempts.len())?;
@@ -237,6 +243,10 @@ impl std::error::Error for Error {}
 /// An error and its causes on one line. The chain itself is not kept, since it may hold secrets.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut parts: Vec<String> = causes(error).map(ToString::to_string).collect();
+    // hyper's outermost error names only its own stage, such as "client error (Connect)".
+    if parts.len() > 1 && parts[0].starts_with("client error (") {
+        parts.remove(0);
+    }
     parts.dedup();
     parts.join(": ")
 }

@@ -133,3 +133,30 @@ async fn a_cell_that_is_merged_down_a_column_belongs_to_each_of_its_rows() {
     let has_team: Vec<_> = api.stored().iter().map(|it| it.contains(r#""team":"red""#)).collect();
     assert_eq!(has_team, [true, true, false]);
 }
+
+#[tokio::test]
+async fn a_row_that_is_mostly_merged_with_the_one_above_is_refused() {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_row(0, 0, ["email", "age", "note"]).unwrap();
+    sheet.write_column(1, 2, ["call", "again"]).unwrap();
+    for (column, text) in [(0, "a@b.c"), (1, "36")] {
+        sheet.merge_range(1, column, 2, column, text, &Default::default()).unwrap();
+    }
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.write("in", workbook.save_to_buffer().unwrap());
+    scratch.run(&format!("import in {}", api.url)).await.exits(2).says("line 3: most of this row");
+}
+
+#[tokio::test]
+async fn a_postcode_keeps_the_zeros_that_its_format_shows() {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let (sheet, postcode) = (workbook.add_worksheet(), rust_xlsxwriter::Format::new());
+    sheet.write_row(0, 0, ["age", "note", "zip"]).unwrap().write(1, 0, 36).unwrap();
+    sheet.write_blank(1, 1, &postcode.clone().set_bold()).unwrap();
+    sheet.write_with_format(1, 2, 412, &postcode.set_num_format("00000")).unwrap();
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.write("in", workbook.save_to_buffer().unwrap());
+    scratch.run(&format!("import in {}", api.url)).await.exits(0);
+    assert_eq!(api.stored(), [r#"{"age":"36","zip":"00412"}"#]);
+}

@@ -127,11 +127,9 @@ async fn a_wrong_url_or_key_does_not_burn_through_the_input() {
         let api = Mock::start(move |_| json(status, "{}")).await;
         let scratch = Scratch::new();
         scratch.write("in", posts(&api.url, 2000));
-        scratch
-            .run(&format!("send in --concurrency 4 {flags}"))
-            .await
-            .exits(1)
-            .says("--lines 1-2000");
+        let ran = scratch.run(&format!("send in --concurrency 4 {flags}")).await.exits(1);
+        // A command with --lines would be another job, and the first would then repeat it.
+        assert!(!ran.says("To carry on, run:").stderr.contains("--lines"));
         assert!(api.count() < 100, "{}", api.count());
     }
     let nobody = listen().await.1;

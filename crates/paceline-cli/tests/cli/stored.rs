@@ -44,6 +44,17 @@ async fn a_finished_import_and_a_finished_export_send_nothing_twice() {
         .await
         .exits(0)
         .says("2 done");
+
+    // That release sent a merged cell with its first row only, so the others would now look new.
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_column(0, 0, ["email", "a@b.c", "d@e.f"]).unwrap().write(0, 1, "team").unwrap();
+    sheet.merge_range(1, 1, 2, 1, "red", &Default::default()).unwrap();
+    let other = Scratch::new();
+    other.write("users", workbook.save_to_buffer().unwrap());
+    let name = name_of("import", &[&full_path(&other, "users"), "POST", &url]);
+    place("import-1.sqlite", other.path(&name));
+    other.run(&format!("import users {url} --bearer-env TOKEN")).await.exits(2).says("Unmerge");
     assert_eq!(api.tally().accepted, 0);
 
     place("events.jsonl", scratch.path("events.jsonl"));

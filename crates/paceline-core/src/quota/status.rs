@@ -202,7 +202,7 @@ impl fmt::Display for LimitStatus {
                 let (about, span) = (if is_reported { "" } else { "about " }, limit / rate);
                 write!(f, "{about}{limit:.0} {unit} per {} s", (span * 10.0).round() / 10.0)
             }
-            (_, _, None) => write!(f, "{limit:.0} {unit}"),
+            (_, _, None) => write!(f, "{limit:.0} {unit} per window"),
         }
     }
 }

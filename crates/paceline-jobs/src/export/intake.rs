@@ -146,8 +146,7 @@ impl Store {
         let field = self.changes.as_ref().map(|it| &it.field).filter(|_| is_first);
         match all.first().zip(field.filter(lacks)) {
             Some((first, field)) => {
-                let names = first.record.members().unwrap_or_default().into_iter().map(|it| it.0);
-                let names: Vec<_> = names.take(30).collect();
+                let names = field_names(&first.record);
                 Err(JobError::Input(format!(
                     "the records have no {field}, which `changed_field` names; they have {names:?}"
                 )))
@@ -226,7 +225,7 @@ impl Store {
         let field = self.changes.as_ref().map(|it| format!(" {:?}", it.field));
         let basis = plan.basis() + &field.unwrap_or_default();
         if self.checkpoint.basis.as_ref() != Some(&basis) {
-            self.check_basis(&plan)?;
+            self.check_basis(&plan, page)?;
             self.reindex(&plan, parent.is_some())?;
             (self.checkpoint.basis, self.checkpoint.has_met_stamps) = (Some(basis), false);
         }
@@ -237,20 +236,21 @@ impl Store {
     }
 
     /// A table's rows cannot be given other keys.
-    fn check_basis(&self, plan: &Plan) -> Result<()> {
+    fn check_basis(&self, plan: &Plan, page: &Page) -> Result<()> {
         let is_other = |basis: &String| !basis.starts_with(&format!("{:?} ", plan.id));
         let has_rows = self.checkpoint.list.records > 0;
         let problem = match &plan.id {
             _ if !self.sink.replaces() => return Ok(()),
             _ if has_rows && self.checkpoint.basis.as_ref().is_some_and(is_other) => {
-                "the table's rows are known by another id; change `id` back, or start again with `restart`"
+                "the table's rows are known by another id; change `id` back, or start again with `restart`".into()
             }
             None if self.changes.is_some() && !plan.is_one_record => {
-                "the records have no id, so a change cannot replace its row; say where it is with `id`"
+                let names = page.records.first().map(|it| field_names(it)).unwrap_or_default();
+                format!("the records have no id, so a change cannot replace its row; say where it is with `id`. They have {names:?}")
             }
             _ => return Ok(()),
         };
-        Err(JobError::Input(problem.into()))
+        Err(JobError::Input(problem))
     }
 
     /// Makes the index again from the output, since records are now told apart by something else.
@@ -281,4 +281,9 @@ fn shared_id(plan: &Plan) -> JobError {
     JobError::Input(format!(
         "different records have the same {id}, and the table has one row for each. Say what tells them apart with `id`, as in type,id, and start again with `restart`"
     ))
+}
+
+/// The first few, for a message.
+fn field_names(record: &RawValue) -> Vec<std::borrow::Cow<'_, str>> {
+    record.members().unwrap_or_default().into_iter().map(|it| it.0).take(30).collect()
 }

@@ -70,9 +70,9 @@ pub(super) fn adopt(
         mended::note_unmarked(journal, &format!("SELECT content, nth FROM {STRAYS}"))?;
     }
     let strays = journal.ledger.count(&format!("SELECT count(*) FROM {STRAYS}"))?;
-    if strays > 0 && staged.layout.is_encoding_guessed {
+    if let Some(why) = staged.layout.earlier_reading.filter(|_| strays > 0) {
         return Err(JobError::Input(format!(
-            "{strays} rows that an earlier release stored are not in the file as it is read now, perhaps because that guessed another encoding. Name the one that it used with `encoding`, or send every row with `restart`"
+            "{strays} rows that an earlier release stored are not in the file as it is read now, perhaps because that {why}, or send every row with `restart`"
         )));
     }
     journal.set_fact(ADOPTED, "")?;

@@ -38,6 +38,8 @@ pub struct Summary {
     pub masked: u64,
     /// The rejected and failed lines.
     pub to_retry: Lines,
+    /// The lines whose outcome is unknown.
+    pub in_doubt: Lines,
     /// The lines that are still to be sent, if the job stopped early.
     pub rest: Lines,
     /// A file with those lines under their own numbers, if they came from a stream that has ended.
@@ -97,6 +99,9 @@ impl Results {
         } += 1;
         if matches!(outcome.status, ItemStatus::Rejected | ItemStatus::Failed) {
             summary.to_retry.insert(item.line, item.line);
+        }
+        if matches!(outcome.status, ItemStatus::Unknown | ItemStatus::Partial) {
+            summary.in_doubt.insert(item.line, item.line);
         }
         let problems = summary.rejected + summary.failed + summary.unknown + summary.unconfirmed;
         match &outcome.reason {

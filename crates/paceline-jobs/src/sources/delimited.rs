@@ -38,7 +38,9 @@ pub(super) fn read(
     let (encoding, separator) = (file.encoding(), char::from(delimiter));
     let description = format!("{encoding} text{guess} separated by {separator:?}, {header}");
     let wants_mark = file.has_mark || file.encoding != encoding_rs::UTF_8;
-    Ok(Layout { description, columns, delimiter, wants_mark, is_encoding_guessed: is_guessed })
+    let earlier_reading =
+        is_guessed.then_some("guessed another encoding. Name the one that it used with `encoding`");
+    Ok(Layout { description, columns, delimiter, wants_mark, earlier_reading })
 }
 
 /// The rows that are not blank.

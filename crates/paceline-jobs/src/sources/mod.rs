@@ -1,9 +1,11 @@
 //! Reads records from the files that people have.
 
 mod delimited;
+mod digit_mask;
 mod header;
 mod json;
 mod kinds;
+mod merged;
 mod table;
 pub(crate) mod text;
 mod xlsx;
@@ -75,7 +77,8 @@ pub(crate) struct Layout {
     pub(crate) delimiter: u8,
     /// It came from a spreadsheet, which needs a byte-order mark to open UTF-8.
     pub(crate) wants_mark: bool,
-    pub(crate) is_encoding_guessed: bool,
+    /// How the release with journals of format 1 may have read it otherwise, and what to do then.
+    pub(crate) earlier_reading: Option<&'static str>,
 }
 
 /// A column's name as people mean it, whatever its case.

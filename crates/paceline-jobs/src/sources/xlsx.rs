@@ -1,14 +1,16 @@
 //! One sheet of an Excel workbook. Its cells become the text that a CSV of it would hold.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use calamine::{DataRef, Dimensions, ExcelDateTime, Reader, SheetVisible, Xlsx};
+use calamine::{DataRef, ExcelDateTime, Reader, SheetVisible, Xlsx};
 
+use super::merged::Merged;
 use super::table::{self, Row, is_blank};
-use super::{InputOptions, Layout, MAX_RECORD, RowSink};
+use super::{InputOptions, Layout, MAX_RECORD, RowSink, digit_mask};
 use crate::JobError;
 use crate::error::{Result, at_line, in_file};
 
@@ -34,6 +36,17 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
     let sheet = choose_sheet(&mut workbook, options.sheet.as_deref())?;
     let mut merged = Merged::of(workbook.merge_cells_by_sheet_name(&sheet).map_err(unreadable)?);
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(unreadable)?;
+    // A reader gives a cell's formula or its style, and not both. So a second one keeps in step.
+    let has_masks = cells.styles().iter().any(|style| digit_mask::is_mask(format_of(style)));
+    let second = has_masks.then(|| calamine::open_workbook::<Xlsx<_>, _>(path));
+    let mut second = second.transpose().map_err(unreadable)?;
+    let styled = second.as_mut().map(|workbook| workbook.worksheet_cells_reader(&sheet));
+    let mut styled = styled.transpose().map_err(unreadable)?;
+    let mut next_format = move || {
+        let reader = styled.as_mut()?;
+        let (_, style) = reader.next_cell_with_style_id().ok()??;
+        Some(format_of(reader.styles().get(style)?).to_owned())
+    };
     let mut texts = std::iter::from_fn(|| {
         cells.next_cell_with_formula_metadata().map_err(unreadable).transpose()
     })
@@ -42,12 +55,16 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
         let is_formula = cell.formula.is_some();
         let is_placeholder = is_formula && is_uncalculated && cell.value == DataRef::Float(0.0);
         let value = if is_placeholder { &DataRef::Empty } else { &cell.value };
-        Ok::<_, JobError>((cell.pos, text(value, is_formula, cell.pos)?))
+        let masked = match (next_format(), value) {
+            (Some(format), DataRef::Float(number)) => digit_mask::apply(&format, *number),
+            _ => None,
+        };
+        Ok::<_, JobError>((cell.pos, masked.map_or_else(|| text(value, is_formula, cell.pos), Ok)?))
     })
     .filter(|cell| !cell.as_ref().is_ok_and(|(_, text)| is_blank(text)))
     .fuse()
     .peekable();
-    let mut width = 2;
+    let (mut width, mut copies, doubtful) = (2, 0, RefCell::new(BTreeSet::new()));
     let mut next_row = || -> Result<Option<Row>> {
         let Some(((row, column), first)) = texts.next().transpose()? else {
             return Ok(None);
@@ -66,52 +83,41 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
                 texts.next_if(|cell| cell.as_ref().is_ok_and(|((other, _), _)| *other == row));
             cell = same_row.transpose()?.map(|((_, column), text)| (column, text));
         }
-        if bytes + merged.fill(row, &mut cells) > MAX_RECORD {
+        let own = cells.iter().filter(|it| !it.is_empty()).count();
+        let copied = merged.fill(row, &mut cells);
+        if bytes + copied.bytes > MAX_RECORD {
             return Err(at_line(line, "the row is over 1 MiB"));
         }
+        copies += copied.cells;
+        doubtful.borrow_mut().extend((copied.cells > own).then_some(line));
         Ok(Some(Row { line, cells, quoted: Vec::new() }))
     };
-    let (columns, header) =
-        table::read(std::iter::from_fn(|| next_row().transpose()), options, false, sink)?;
+    // A header may be merged like that, so only a record is refused.
+    let mut checked = |line, cells| match doubtful.borrow().contains(&line) {
+        true => Err(at_line(
+            line,
+            "most of this row is merged with the one above, so it may be a record or a second line of that one; unmerge the cells, and give each record one row",
+        )),
+        false => sink(line, cells),
+    };
+    let rows = std::iter::from_fn(|| next_row().transpose());
+    let (columns, mut header) = table::read(rows, options, false, &mut checked)?;
+    if copies > 0 {
+        header += ". Merged cells are copied down into each of their rows";
+    }
     Ok(Layout {
         description: format!("xlsx, sheet {sheet:?}, {header}"),
         columns,
         delimiter: b',',
         wants_mark: true,
-        is_encoding_guessed: false,
+        earlier_reading: (copies > 0 || has_masks).then_some(
+            "left merged cells blank and dropped a format's zeros. Unmerge the cells and clear such formats",
+        ),
     })
 }
 
-/// Cells that are merged down a column. The file has the value in the first row only, and a
-/// person reads it as every row's.
-struct Merged {
-    /// The last row of each, by its first row and its column.
-    ends: HashMap<(u32, usize), u32>,
-    /// The last row and the text of those that have begun, by column.
-    open: BTreeMap<usize, (u32, String)>,
-}
-
-impl Merged {
-    fn of(regions: Vec<Dimensions>) -> Self {
-        let tall = regions.into_iter().filter(|it| it.end.0 > it.start.0);
-        let ends = tall.map(|it| ((it.start.0, it.start.1 as usize), it.end.0)).collect();
-        Self { ends, open: BTreeMap::new() }
-    }
-
-    /// Gives a row the values from above, and returns their size in bytes.
-    fn fill(&mut self, row: u32, cells: &mut [String]) -> usize {
-        let mut bytes = 0;
-        self.open.retain(|_, (end, _)| *end >= row);
-        for (column, cell) in cells.iter_mut().enumerate() {
-            if let Some(end) = self.ends.remove(&(row, column)) {
-                self.open.insert(column, (end, cell.clone()));
-            } else if let Some((_, text)) = self.open.get(&column).filter(|_| cell.is_empty()) {
-                bytes += text.len();
-                cell.clone_from(text);
-            }
-        }
-        bytes
-    }
+fn format_of(style: &calamine::Style) -> &str {
+    style.number_format.as_ref().map_or("", |format| &format.format_code)
 }
 
 /// Measures what the file expands to, since the sizes that it states may be false.

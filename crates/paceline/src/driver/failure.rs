@@ -104,7 +104,12 @@ impl Run<'_> {
                 (down, format!("{}{cause}", Reason::Outage), Some(wait))
             }
             AcquireError::TooLong(reason, wait) => {
-                let message = format!("{reason}; come back in {:.0} s", wait.as_secs_f64().ceil());
+                let message = match wait.as_secs_f64().ceil() {
+                    long if long >= 7200.0 => {
+                        format!("{reason}; come back in {:.1} hours", long / 3600.0)
+                    }
+                    short => format!("{reason}; come back in {short:.0} s"),
+                };
                 (ErrorKind::RateLimited, message, Some(wait))
             }
             AcquireError::Down(time) => {

@@ -46,7 +46,7 @@ pub(super) fn open(
             false => is_intact && !(output.exists() && partial.exists()),
         };
         if !is_ours {
-            let problem = "exists, and is not as this export left it, or the state directory has lost its checkpoint; move it away, or choose another output";
+            let problem = "exists, and is left alone; move it away, or choose another output. Paceline adds only to a file that this export wrote, that is unchanged since, and whose progress it still has";
             return Err(JobError::Input(format!("{} {problem}", path.display())));
         }
     }
