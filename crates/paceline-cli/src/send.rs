@@ -189,8 +189,8 @@ fn conclude(summary: &Summary, invocation: &Invocation) -> Exit {
         };
     };
     let exit = Exit::announce(halt);
-    let has_not_begun = invocation.file.is_some()
-        && summary.ok + summary.rejected + summary.unknown + summary.unconfirmed == 0;
+    let has_not_begun =
+        invocation.file.is_some() && summary.ok + summary.unknown + summary.unconfirmed == 0;
     let has_whole_output = invocation.output.is_some() || summary.is_output_cut;
     if has_not_begun || (summary.can_carry_on && has_whole_output) {
         say(&format!("To carry on, run:\n  {}", invocation.again(&[]).join(" ")));

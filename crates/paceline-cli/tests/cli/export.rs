@@ -200,7 +200,7 @@ async fn a_file_that_it_did_not_write_is_never_touched() {
     scratch.run(&command).await.exits(0);
     for contents in ["mine\n".to_owned(), lines(0..4)] {
         scratch.write("out", &contents);
-        scratch.run(&command).await.exits(2).says("not as this export left it");
+        scratch.run(&command).await.exits(2).says("exists, and is left alone");
         assert_eq!(scratch.read("out"), contents);
     }
 }

@@ -130,8 +130,8 @@ async fn a_cell_that_is_merged_down_a_column_belongs_to_each_of_its_rows() {
     let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
     scratch.write("in", workbook.save_to_buffer().unwrap());
     scratch.run(&format!("import in {} --concurrency 1", api.url)).await.exits(0);
-    let has_team: Vec<_> = api.stored().iter().map(|it| it.contains(r#""team":"red""#)).collect();
-    assert_eq!(has_team, [true, true, false]);
+    let in_team = |email| format!(r#"{{"team":"red","email":"{email}"}}"#);
+    assert_eq!(api.stored(), [r#"{"email":"g@h.i"}"#.into(), in_team("a@b.c"), in_team("d@e.f")]);
 }
 
 #[tokio::test]

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use paceline_sandbox::Api;
 use serde_json::{Value, json};
 
@@ -20,7 +18,9 @@ async fn flags_shape_the_request_and_a_dry_run_shows_it() {
 
     let shown = scratch.run(&format!("{command} --dry-run")).await.exits(0).stdout;
     assert!(
-        [body, "Requests: 2.", "1 fields are null"].iter().all(|words| shown.contains(words)),
+        [body, "Requests: 2.", "1 field would be sent as null"]
+            .iter()
+            .all(|words| shown.contains(words)),
         "{shown}"
     );
     scratch
@@ -109,12 +109,20 @@ async fn a_revoked_key_spent_credit_or_a_wrong_url_leave_the_rest_pending() {
 }
 
 #[tokio::test]
-async fn a_crash_leaves_few_unknown_and_a_second_copy_is_refused() {
-    let api = Mock::slow(Duration::from_millis(30), |_| json(201, "{}")).await;
+async fn a_crash_leaves_unknown_no_more_than_were_in_flight_and_a_second_copy_is_refused() {
+    // Four answers never end, so those rows are in flight at the kill.
+    let endless = || {
+        axum::body::Body::from_stream(futures_util::stream::pending::<std::io::Result<String>>())
+    };
+    let api = Mock::start(move |seen| match seen.index {
+        20..24 => json(201, "").map(|_| endless()),
+        _ => json(201, "{}"),
+    })
+    .await;
     let (scratch, command) = (Scratch::new(), format!("import in.csv {} --concurrency 4", api.url));
     scratch.write("in.csv", people(300));
     let mut child = scratch.start(&command);
-    until(|| api.count() > 20).await;
+    until(|| api.count() == 24).await;
     scratch.run(&command).await.exits(1).says("another copy");
     child.kill().await.unwrap();
 

@@ -185,7 +185,7 @@ async fn an_abandoned_request_is_never_sent_and_a_long_wait_is_refused_at_once()
     let proxy = Proxy::start(&api.url, &format!("--max-queue 2 --admin {admin}")).await;
     let until_waiting = async |count: usize| {
         let is_it = |line: &str| {
-            line.starts_with("paceline_waiting{") && line.ends_with(&format!(" {count}"))
+            line.starts_with("paceline_waiting{") && line.ends_with(&format!(" {count}.0"))
         };
         let metrics = || client().build().unwrap().get(format!("http://{admin}/metrics")).send();
         let held =
