@@ -133,7 +133,7 @@ impl Pacer {
                 strict: false,
                 judge: None,
             };
-            drive(&pacer, call, caller).await
+            drive(&pacer, Box::new(call), caller).await
         };
         Ok(Delegated { driving: Some(Box::pin(driving)), mailbox, slot: None })
     }

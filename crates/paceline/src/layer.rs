@@ -116,7 +116,7 @@ impl Pacer {
                 strict: false,
                 judge: None,
             };
-            drive(self, call, Inner(service, &head)).await
+            drive(self, Box::new(call), Inner(service, &head)).await
         }
     }
 }

@@ -57,7 +57,7 @@ impl Middleware for Pacer {
         };
         let rest = Rest { template: &request, extensions, next };
         let (response, report) =
-            drive(self, call, rest).await.map_err(MiddlewareError::middleware)?;
+            drive(self, Box::new(call), rest).await.map_err(MiddlewareError::middleware)?;
 
         // A response's URL can only be set through the builder.
         let (mut head, body) = response.into_parts();

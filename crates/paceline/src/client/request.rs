@@ -151,7 +151,8 @@ impl Request {
             let uri = url[..url::Position::AfterQuery].parse();
             let uri =
                 uri.map_err(|cause| Error::invalid(format!("the URL cannot be sent: {cause}")))?;
-            let (response, report) = drive(pacer, call, Wire { connections, method, uri }).await?;
+            let (response, report) =
+                drive(pacer, Box::new(call), Wire { connections, method, uri }).await?;
             attempts += report.attempts;
             let (head, body) = response.into_parts();
             // Following a redirect to a sign-in page would only fetch that page.

@@ -53,7 +53,7 @@ pub(crate) struct Call<'a> {
 
 /// One call, from its first attempt to its last.
 struct Run<'a> {
-    call: Call<'a>,
+    call: Box<Call<'a>>,
     config: &'a Config,
     queue: Arc<QuotaQueue>,
     /// The host's own, although a named quota may serve several hosts.
@@ -81,9 +81,10 @@ enum Step<B> {
 
 pub(crate) type Delivery<B> = (Response<ResponseBody<B>>, Report);
 
+/// `call` is boxed, since a future keeps room for its arguments for as long as it waits.
 pub(crate) async fn drive<T: Transport>(
     pacer: &Pacer,
-    call: Call<'_>,
+    call: Box<Call<'_>>,
     mut transport: T,
 ) -> Result<Delivery<T::Body>, Error> {
     let hook = call.options.hook.as_deref();
@@ -126,7 +127,7 @@ pub(crate) async fn drive<T: Transport>(
 }
 
 impl<'a> Run<'a> {
-    fn new(pacer: &'a Pacer, call: Call<'a>, authorizer: Authorizer<'a>) -> Self {
+    fn new(pacer: &'a Pacer, call: Box<Call<'a>>, authorizer: Authorizer<'a>) -> Self {
         let config = &pacer.0.config;
         let queue = pacer.queue(&call.target, &call.headers);
         let profile = match config.settings.quota {
