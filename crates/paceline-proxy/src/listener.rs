@@ -1,6 +1,7 @@
 //! Accepts connections on one port, and serves each in the protocol that it speaks.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulShutdown;
 use paceline::BoxError;
+use tokio::io::ReadBuf;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 
@@ -101,7 +103,9 @@ pub(crate) async fn accept<F, B>(
 async fn first_bytes(stream: TcpStream) -> io::Result<(TcpStream, bool)> {
     let _ = stream.set_nodelay(true);
     let mut start = [0; HTTP2_START.len()];
-    let length = timeout(HEAD_TIMEOUT, stream.peek(&mut start)).await??;
+    // `peek` would do the same, with a future several times the size.
+    let peek = poll_fn(|cx| stream.poll_peek(cx, &mut ReadBuf::new(&mut start)));
+    let length = timeout(HEAD_TIMEOUT, peek).await??;
     Ok((stream, !HTTP2_START.starts_with(&start[..length])))
 }
 

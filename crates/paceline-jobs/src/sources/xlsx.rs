@@ -47,11 +47,16 @@ pub(super) fn read(path: &Path, options: &InputOptions, sink: RowSink) -> Result
         let (_, style) = reader.next_cell_with_style_id().ok()??;
         Some(format_of(reader.styles().get(style)?).to_owned())
     };
+    let mut last_row = 0;
     let mut texts = std::iter::from_fn(|| {
         cells.next_cell_with_formula_metadata().map_err(unreadable).transpose()
     })
     .map(|cell| {
         let cell = cell?;
+        // A row's cells are gathered as they come, so one that strays would split a record in two.
+        if std::mem::replace(&mut last_row, cell.pos.0) > cell.pos.0 {
+            return Err(unreadable("its rows are out of order"));
+        }
         let is_formula = cell.formula.is_some();
         let is_placeholder = is_formula && is_uncalculated && cell.value == DataRef::Float(0.0);
         let value = if is_placeholder { &DataRef::Empty } else { &cell.value };
@@ -229,5 +234,41 @@ fn iso(time: &ExcelDateTime) -> String {
         date
     } else {
         format!("{date}T{hour:02}:{minute:02}:{second:02}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_cell_that_names_an_earlier_row_is_refused() {
+        let link = |kind: &str, target: &str| {
+            format!(
+                r#"<Relationships><Relationship Id="r1" Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}" Target="{target}"/></Relationships>"#
+            )
+        };
+        let cells = ["A1", "B1", "A3", "B2"]
+            .map(|at| format!(r#"<c r="{at}" t="inlineStr"><is><t>{}</t></is></c>"#, &at[..1]));
+        let sheet =
+            format!("<worksheet><sheetData><row>{}</row></sheetData></worksheet>", cells.concat());
+        let book =
+            r#"<workbook xmlns:r="r"><sheets><sheet name="A" r:id="r1"/></sheets></workbook>"#;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut archive = zip::ZipWriter::new(file.as_file());
+        for (name, text) in [
+            ("_rels/.rels", link("officeDocument", "xl/workbook.xml")),
+            ("xl/_rels/workbook.xml.rels", link("worksheet", "worksheets/sheet1.xml")),
+            ("xl/workbook.xml", book.into()),
+            ("xl/worksheets/sheet1.xml", sheet),
+        ] {
+            archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+            archive.write_all(text.as_bytes()).unwrap();
+        }
+        archive.finish().unwrap();
+        let error = read(file.path(), &InputOptions::default(), &mut |_, _| Ok(())).unwrap_err();
+        assert!(error.to_string().contains("out of order"), "{error}");
     }
 }
