@@ -148,6 +148,7 @@ def neighbours() -> Tables:
         "backoff": "The guide's good loop: obey `Retry-After`",
         "sdk": "The OpenAI SDK's retries",
         "paceline": "`paceline import`",
+        "paceline-gentle": "The same, with `--concurrency 2`",
     }
     rows = (
         [

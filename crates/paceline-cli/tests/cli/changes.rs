@@ -227,3 +227,11 @@ async fn a_since_parameter_that_would_drop_a_filter_is_refused() {
     assert_eq!(api.count(), 0);
     run("q=type:bug,updated>{since}").await.exits(0);
 }
+
+#[tokio::test]
+async fn a_table_of_changes_needs_an_id_and_names_the_fields_to_choose_from() {
+    let page = json!({"data": [{"colour": "red", "updated": START}], "total": 1});
+    let api = Mock::start(move |_| json(200, &page)).await;
+    let ran = Scratch::new().run(&format!("export {}/items -o out.sqlite {FLAGS}", api.url)).await;
+    ran.exits(2).says("have no id").says("colour");
+}

@@ -31,7 +31,8 @@ async fn flags_shape_the_request_and_a_dry_run_shows_it() {
     scratch.run(&format!("{command} --omit town")).await.exits(2).says("no column \"town\"");
     assert_eq!(api.count(), 0);
 
-    scratch.run(&format!("{command} --first 1")).await.exits(0).says("1 done").says("1 pending");
+    let trial = scratch.run(&format!("{command} --first 1")).await.exits(0);
+    trial.says("1 done").says("1 pending").says("again without --first.");
     let seen = &api.seen()[0];
     assert_eq!(
         (seen.method.as_str(), seen.uri.path(), seen.body.as_str()),

@@ -28,6 +28,12 @@ async fn an_error_inside_a_200_is_treated_as_that_error() {
 }
 
 #[tokio::test]
+async fn a_rejection_in_an_unknown_shape_is_quoted() {
+    let api = Mock::start(|_| json(400, r#"{"grund":"zu lang"}"#)).await;
+    Scratch::new().pipe("send", one_post(&api.url)).await.exits(3).says("zu lang");
+}
+
+#[tokio::test]
 async fn a_compressed_answer_is_asked_for_and_judged() {
     let api = Mock::start(|_| {
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

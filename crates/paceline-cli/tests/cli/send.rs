@@ -75,6 +75,7 @@ async fn a_lost_answer_is_unknown_and_never_sent_again() {
     let api = Mock::slow(Duration::from_secs(5), |_| json(201, "{}")).await;
     let ran = Scratch::new().pipe("send --timeout 500ms", posts(&api.url, 2)).await.exits(3);
     assert_eq!((ran.count("unknown"), api.stored()), (2, bodies(2)));
+    ran.says("--lines 1-2");
 }
 
 #[tokio::test]

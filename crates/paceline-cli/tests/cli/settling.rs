@@ -81,7 +81,8 @@ async fn each_row_is_stored_once_whatever_the_search_looks_like() {
 #[tokio::test]
 async fn a_lookup_that_finds_nothing_resends_nothing() {
     let (api, stored) = flaky(|_, _| json(200, "[]")).await;
-    import(&api, ROWS).await.exits(3).says("does not find the rows").says("2 unknown");
+    let ran = import(&api, ROWS).await.exits(3).says("does not find the rows").says("2 unknown");
+    assert!(!ran.stderr.contains("--lookup URL"), "advises a flag that was given");
     assert_eq!(stored.lock().len(), 3);
 }
 
