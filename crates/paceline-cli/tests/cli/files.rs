@@ -110,15 +110,21 @@ async fn an_exported_csv_is_imported_with_its_text_unchanged() {
     assert_eq!(api.stored(), [record]);
 }
 
+async fn import_workbook(mut workbook: rust_xlsxwriter::Workbook, flags: &str) -> (Mock, Ran) {
+    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
+    scratch.write("in", workbook.save_to_buffer().unwrap());
+    let ran = scratch.run(&format!("import in {} {flags}", api.url)).await;
+    (api, ran)
+}
+
 #[tokio::test]
 async fn a_formula_with_no_stored_value_is_refused() {
     let mut workbook = rust_xlsxwriter::Workbook::new();
     let sheet = workbook.add_worksheet();
     sheet.write_row(0, 0, ["item", "total"]).unwrap().write(1, 0, "tea").unwrap();
     sheet.write_formula(1, 1, "=2*3").unwrap();
-    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
-    scratch.write("in", workbook.save_to_buffer().unwrap());
-    scratch.run(&format!("import in {}", api.url)).await.exits(2).says("formula");
+    let (_, ran) = import_workbook(workbook, "").await;
+    ran.exits(2).says("formula");
 }
 
 #[tokio::test]
@@ -127,9 +133,8 @@ async fn a_cell_that_is_merged_down_a_column_belongs_to_each_of_its_rows() {
     let sheet = workbook.add_worksheet();
     sheet.write_column(0, 1, ["email", "a@b.c", "d@e.f", "g@h.i"]).unwrap();
     sheet.write(0, 0, "team").unwrap().merge_range(1, 0, 2, 0, "red", &Default::default()).unwrap();
-    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
-    scratch.write("in", workbook.save_to_buffer().unwrap());
-    scratch.run(&format!("import in {} --concurrency 1", api.url)).await.exits(0);
+    let (api, ran) = import_workbook(workbook, "--concurrency 1").await;
+    ran.exits(0);
     let in_team = |email| format!(r#"{{"team":"red","email":"{email}"}}"#);
     assert_eq!(api.stored(), [r#"{"email":"g@h.i"}"#.into(), in_team("a@b.c"), in_team("d@e.f")]);
 }
@@ -143,9 +148,8 @@ async fn a_row_that_is_mostly_merged_with_the_one_above_is_refused() {
     for (column, text) in [(0, "a@b.c"), (1, "36")] {
         sheet.merge_range(1, column, 2, column, text, &Default::default()).unwrap();
     }
-    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
-    scratch.write("in", workbook.save_to_buffer().unwrap());
-    scratch.run(&format!("import in {}", api.url)).await.exits(2).says("line 3: most of this row");
+    let (_, ran) = import_workbook(workbook, "").await;
+    ran.exits(2).says("line 3: most of this row");
 }
 
 #[tokio::test]
@@ -155,8 +159,7 @@ async fn a_postcode_keeps_the_zeros_that_its_format_shows() {
     sheet.write_row(0, 0, ["age", "note", "zip"]).unwrap().write(1, 0, 36).unwrap();
     sheet.write_blank(1, 1, &postcode.clone().set_bold()).unwrap();
     sheet.write_with_format(1, 2, 412, &postcode.set_num_format("00000")).unwrap();
-    let (api, scratch) = (Mock::start(|_| json(201, "{}")).await, Scratch::new());
-    scratch.write("in", workbook.save_to_buffer().unwrap());
-    scratch.run(&format!("import in {}", api.url)).await.exits(0);
+    let (api, ran) = import_workbook(workbook, "").await;
+    ran.exits(0);
     assert_eq!(api.stored(), [r#"{"age":"36","zip":"00412"}"#]);
 }
