@@ -10,6 +10,8 @@ use crate::{KeyPromise, Preset, Profile, Signal, Verdict};
 
 /// A request that the server fails this often is the cause itself, whatever the preset allows.
 const MOST_FAILURES: u32 = 5;
+/// SDKs make two retries, so a request that has failed this often has had theirs.
+const USUAL_TRIES: u32 = 3;
 /// A model call is made again at most this often after an attempt that may have been paid for.
 const MAX_PAID_REPEATS: u32 = 3;
 
@@ -88,6 +90,7 @@ pub struct Attempts {
     /// Refusals that the quota did not pause for.
     strays: u32,
     failures: u32,
+    most_failures: u32,
     waits: u32,
     /// When an attempt first ended with no word on whether the server did the work.
     doubt_since: Option<Duration>,
@@ -113,6 +116,7 @@ impl Attempts {
             owed: Duration::ZERO,
             strays: 0,
             failures: 0,
+            most_failures: MOST_FAILURES,
             waits: 0,
             doubt_since: None,
             still_running: false,
@@ -125,6 +129,21 @@ impl Attempts {
     /// Replaces the preset's number of retries.
     pub fn with_retries(self, retries: u32) -> Self {
         Self { retries, is_count_stated: true, ..self }
+    }
+
+    /// Leaves it to the caller to retry a failure. A refusal is still retried.
+    pub fn forgo_retries_of_failures(&mut self) {
+        self.most_failures = 0;
+    }
+
+    /// Whether it has failed as often as a client with its own retries would have let it.
+    pub fn has_failed_often(&self) -> bool {
+        self.failures.max(self.wasted) >= USUAL_TRIES
+    }
+
+    /// Whether it changes what the server stores.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.idempotency, Idempotency::Safe | Idempotency::ModelCall)
     }
 
     /// Whether a write may or may not have been done.
@@ -224,7 +243,7 @@ impl Attempts {
         let is_busy = is_held || verdict == Some(Verdict::InProgress);
         let (count, most) = match is_busy {
             true => (&mut self.waits, self.retries),
-            false => (&mut self.failures, self.retries.min(MOST_FAILURES)),
+            false => (&mut self.failures, self.retries.min(self.most_failures)),
         };
         let wait = backoff(hint, *count, self.preset.cap().min(30.0));
         *count += 1;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version, header};
 use paceline::Options;
 
 use crate::refusal::Refusal;
@@ -64,37 +64,16 @@ pub(crate) fn add_via(headers: &mut HeaderMap, version: Version) {
 }
 
 /// Reads and removes the `Paceline-*` headers.
-pub(crate) fn take_options(
-    headers: &mut HeaderMap,
-    max_wait: Duration,
+pub(crate) fn take_options<B>(
+    request: &mut Request<B>,
+    max_wait: Option<Duration>,
 ) -> Result<Options, Refusal> {
-    let mut options = Options::new().leave_within(max_wait);
-    while let Some(name) =
-        headers.keys().find(|name| name.as_str().starts_with("paceline-")).cloned()
-    {
-        let value = headers.remove(&name);
-        let text = value.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let changed = match &name.as_str()["paceline-".len()..] {
-            "priority" => text
-                .parse()
-                .map(|priority| options.priority(priority))
-                .map_err(|_| "Paceline-Priority is high, normal or low"),
-            "cost" => {
-                let cost = text.parse::<f64>().ok().filter(|cost| cost.is_finite() && *cost >= 0.0);
-                cost.map(|cost| options.cost(cost)).ok_or("Paceline-Cost is a number")
-            }
-            "max-wait" => {
-                let wait =
-                    paceline_core::parse_duration(text).map(|wait| options.leave_within(wait));
-                wait.ok_or("Paceline-Max-Wait is a duration, such as 5 or 500ms")
-            }
-            "token" => Ok(options),
-            _ => Err("the Paceline headers are Priority, Cost, Max-Wait and Token"),
-        };
-        options =
-            changed.map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, "bad-request", why))?;
-    }
-    Ok(options)
+    let options = match max_wait {
+        Some(wait) => Options::new().leave_within(wait),
+        None => Options::new(),
+    };
+    let steered = options.steered_by(request.headers_mut());
+    steered.map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, "bad-request", why))
 }
 
 /// Tells the SDKs that understand it not to multiply our retries by their own.

@@ -4,6 +4,7 @@
 mod forward;
 mod guard;
 mod headers;
+mod lenient;
 mod links;
 mod listener;
 mod metrics;

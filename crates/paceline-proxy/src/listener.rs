@@ -22,7 +22,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 
 use crate::headers::MAX_HEAD;
-use crate::refusal::Refusal;
+use crate::lenient::Lenient;
+use crate::refusal::{HangUp, Refusal};
 use crate::{Tls, peer};
 
 /// A connection is closed once it has gone this long without bringing a whole request head.
@@ -81,16 +82,16 @@ pub(crate) async fn accept<F, B>(
             continue;
         }
         let handle = handle.clone();
-        let service = service_fn(move |request| handle(request).map(Ok::<_, Infallible>));
+        let service = service_fn(move |request| handle(request).map(or_hang_up));
         match &extra {
             // A connection that may turn out to be HTTP/2 takes twice the memory while it waits.
             Extra::None | Extra::OwnUserOnly if is_http1 => {
-                tokio::spawn(
-                    connections.watch(http1.serve_connection(TokioIo::new(stream), service)),
-                );
+                let stream = TokioIo::new(Lenient::new(stream));
+                tokio::spawn(connections.watch(http1.serve_connection(stream, service)));
             }
             Extra::None | Extra::OwnUserOnly | Extra::Upgrades => {
-                let connection = http.serve_connection_with_upgrades(TokioIo::new(stream), service);
+                let stream = TokioIo::new(Lenient::new(stream));
+                let connection = http.serve_connection_with_upgrades(stream, service);
                 tokio::spawn(connections.watch(connection.into_owned()));
             }
             Extra::Tls(Tls(acceptor)) => {
@@ -104,6 +105,14 @@ pub(crate) async fn accept<F, B>(
                 });
             }
         }
+    }
+}
+
+/// hyper closes the connection when its service fails.
+pub(crate) fn or_hang_up<B>(response: Response<B>) -> io::Result<Response<B>> {
+    match response.extensions().get() {
+        Some(HangUp) => Err(io::ErrorKind::ConnectionAborted.into()),
+        None => Ok(response),
     }
 }
 

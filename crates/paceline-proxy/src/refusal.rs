@@ -7,11 +7,13 @@ use paceline::{Error, ErrorKind};
 use crate::headers::forbid_retry;
 use crate::metrics::Ending;
 
+/// SDKs try a request this often, so after as many attempts theirs would only multiply ours.
+const USUAL_TRIES: usize = 3;
+
 pub(crate) type ReplyBody =
     Either<paceline::ResponseBody<hyper::body::Incoming>, Full<bytes::Bytes>>;
 pub(crate) type Reply = Response<ReplyBody>;
 
-#[derive(Clone)]
 pub(crate) struct Refusal {
     status: StatusCode,
     code: &'static str,
@@ -19,7 +21,13 @@ pub(crate) struct Refusal {
     retry_after_s: Option<u64>,
     pub(crate) ending: Ending,
     pub(crate) attempts: usize,
+    forbids_retry: bool,
+    hangs_up: bool,
 }
+
+/// In a reply's extensions, it has the connection closed in place of that reply.
+#[derive(Clone)]
+pub(crate) struct HangUp;
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, code: &'static str, message: &str) -> Self {
@@ -30,13 +38,23 @@ impl Refusal {
             retry_after_s: None,
             ending: Ending::Denied,
             attempts: 0,
+            forbids_retry: true,
+            hangs_up: false,
         }
+    }
+
+    /// Has the caller see a broken connection, as it would have with no proxy.
+    pub(crate) fn hanging_up(self) -> Self {
+        Self { hangs_up: true, ..self }
     }
 
     pub(crate) fn into_reply(self) -> Reply {
         let message = format!("paceline proxy: {}", self.message);
-        let body = serde_json::json!({"error": {"type": "paceline", "code": self.code, "message": message}});
-        let mut reply = Response::new(Either::Right(Full::from(body.to_string())));
+        let body = Error::json_body(self.code, &message);
+        let mut reply = Response::new(Either::Right(Full::from(body)));
+        if self.hangs_up {
+            reply.extensions_mut().insert(HangUp);
+        }
         *reply.status_mut() = self.status;
         let headers = reply.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -49,15 +67,14 @@ impl Refusal {
             let challenge = HeaderValue::from_static("Basic realm=\"paceline\"");
             headers.insert(header::PROXY_AUTHENTICATE, challenge);
         }
-        if self.attempts > 1 || self.retry_after_s.is_none() {
+        if self.forbids_retry {
             forbid_retry(headers);
         }
         reply
     }
-}
 
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
+    /// For a call that failed. See [`Upstream::is_transparent`](crate::Upstream::is_transparent).
+    pub(crate) fn of(error: Error, is_transparent: bool) -> Self {
         let timed_out = error.attempts().last().is_some_and(|attempt| attempt.timed_out);
         let gateway = if timed_out { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
         let (status, code, ending) = match error.kind() {
@@ -79,6 +96,9 @@ impl From<Error> for Refusal {
         let wait = wait
             .map(|wait| wait.as_secs_f64().ceil() as u64)
             .or((ending == Ending::TurnedAway).then_some(1));
+        let is_unknown = error.kind() == ErrorKind::UnknownOutcome;
+        let was_lost = error.attempts().last().is_some_and(|attempt| attempt.status.is_none());
+        let is_hopeless = if is_unknown { !is_transparent } else { wait.is_none() };
         tracing::info!(code, %error, "answered by the proxy");
         Self {
             status,
@@ -87,6 +107,8 @@ impl From<Error> for Refusal {
             retry_after_s: wait.map(|wait| wait.max(1)),
             ending,
             attempts: error.attempts().len(),
+            forbids_retry: is_hopeless || error.attempts().len() >= USUAL_TRIES,
+            hangs_up: is_transparent && is_unknown && was_lost && !timed_out,
         }
     }
 }

@@ -9,15 +9,17 @@ use crate::headers;
 use crate::metrics::{Counters, Ending};
 use crate::refusal::Reply;
 
+/// `may_retry` says that the caller is free to retry a write whose outcome is unknown.
 pub(crate) fn pass_on(
     (mut response, report): (Response<ResponseBody<Incoming>>, Report),
-    has_own_key: bool,
+    may_retry: bool,
     counters: &Counters,
 ) -> Reply {
     counters.count(Ending::Answered, report.attempts);
     *response.version_mut() = Version::HTTP_11;
     headers::drop_hop_by_hop(response.headers_mut());
-    if report.forbids_retry(has_own_key) {
+    response.headers_mut().extend(report.wait_header());
+    if report.forbids_retry(may_retry) {
         headers::forbid_retry(response.headers_mut());
     }
     response.map(Either::Left)

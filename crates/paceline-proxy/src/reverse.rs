@@ -14,7 +14,7 @@ use crate::headers::MAX_HEAD;
 use crate::links::Links;
 use crate::metrics::Counters;
 use crate::refusal::{Refusal, Reply};
-use crate::{Metrics, Upstream, headers, reply, signature};
+use crate::{Metrics, Upstream, headers, lenient, reply, signature};
 
 /// Serves one upstream.
 pub struct Proxy {
@@ -33,10 +33,9 @@ pub struct Proxy {
 
 /// What is remembered of a request until its answer comes.
 struct Admitted {
-    options: Options,
     /// The name by which the caller knows the proxy.
     own_host: Option<HeaderValue>,
-    has_own_key: bool,
+    may_retry: bool,
     breaks_signature: bool,
 }
 
@@ -70,23 +69,24 @@ impl Proxy {
         self: Arc<Self>,
         mut request: Request<Incoming>,
     ) -> impl Future<Output = Reply> {
-        let (admission, request) = (self.admit(&mut request), Box::new(request));
+        let (admission, request) = (Box::new(self.admit(&mut request)), Box::new(request));
         async move {
-            let admitted = match &admission {
-                Ok(admitted) => admitted,
-                Err(refusal) => return self.refuse(refusal.clone()),
+            let (admitted, options) = match *admission {
+                Ok(admission) => admission,
+                Err(refusal) => return self.refuse(refusal),
             };
-            let send = tower::service_fn(|request| self.send(request));
-            let call = self.upstream.pacer.call(send, *{ request }, &admitted.options);
-            match call.await {
-                Ok(delivery) => self.pass_on(delivery, admitted),
-                Err(error) => self.refuse(error.into()),
+            let proxy = self.clone();
+            let send = tower::service_fn(move |request| proxy.send(request));
+            match self.upstream.pacer.relay(send, *{ request }, options).await {
+                Ok(delivery) => self.pass_on(delivery, &admitted),
+                Err(error) => self.refuse(Refusal::of(error, self.upstream.is_transparent)),
             }
         }
     }
 
     /// Checks a request, and makes it ready for the upstream.
-    fn admit(&self, request: &mut Request<Incoming>) -> Result<Admitted, Refusal> {
+    fn admit(&self, request: &mut Request<Incoming>) -> Result<(Admitted, Options), Refusal> {
+        lenient::keep_raw_target(request);
         let own_host = match request.uri().authority() {
             Some(authority) if request.version() == Version::HTTP_2 => {
                 authority.as_str().parse().ok()
@@ -111,13 +111,14 @@ impl Proxy {
             return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, "bad-request", why));
         }
         self.guard.admit(request, own_host.as_ref())?;
-        let options = headers::take_options(request.headers_mut(), self.upstream.max_wait)?;
+        let options = headers::take_options(request, self.upstream.max_wait)?;
         let has_own_key =
             !request.method().is_idempotent() && request.headers().contains_key(&self.key_header);
         let breaks_signature =
             signature::covers(request, "host") && own_host.as_ref() != Some(&self.host);
         self.address(request)?;
-        Ok(Admitted { options, own_host, has_own_key, breaks_signature })
+        let may_retry = has_own_key || self.upstream.is_transparent;
+        Ok((Admitted { own_host, may_retry, breaks_signature }, options))
     }
 
     fn send(&self, mut request: Request<paceline::Body>) -> Sending {
@@ -133,7 +134,7 @@ impl Proxy {
         delivery: (Response<ResponseBody<Incoming>>, Report),
         admitted: &Admitted,
     ) -> Reply {
-        let mut response = reply::pass_on(delivery, admitted.has_own_key, &self.counters);
+        let mut response = reply::pass_on(delivery, admitted.may_retry, &self.counters);
         self.links.rewrite(response.headers_mut(), admitted.own_host.as_ref());
         if admitted.breaks_signature && matches!(response.status().as_u16(), 400 | 401 | 403) {
             signature::explain(response.headers_mut());

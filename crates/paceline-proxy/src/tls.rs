@@ -15,6 +15,10 @@ pub struct Tls(pub(crate) TlsAcceptor);
 impl Tls {
     /// Reads both from PEM text.
     pub fn from_pem(chain: &str, key: &str) -> io::Result<Self> {
+        Self::preferring(["h2", "http/1.1"], chain, key)
+    }
+
+    pub(crate) fn preferring(protocols: [&str; 2], chain: &str, key: &str) -> io::Result<Self> {
         // The parser's own errors quote the line, which may be part of the key.
         let lacks = |what| io::Error::other(format!("the {what} file holds no PEM {what}"));
         let certificates: Vec<_> =
@@ -33,7 +37,7 @@ impl Tls {
         let mut config = config.map_err(|cause| {
             io::Error::other(format!("the certificate and key cannot be used together: {cause}"))
         })?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.alpn_protocols = protocols.map(Vec::from).into();
         Ok(Self(Arc::new(config).into()))
     }
 }

@@ -23,8 +23,12 @@ pub struct Upstream {
     pub token: Option<String>,
     /// With no token, every user of this machine may use its credential.
     pub serves_any_user: bool,
-    /// The longest that a request is held, unless it says otherwise.
-    pub max_wait: Duration,
+    /// The longest that a request is held, unless it says otherwise. With none, it stays for as
+    /// long as its queue moves.
+    pub max_wait: Option<Duration>,
+    /// A write that fails reaches its caller as it would with no proxy, for the caller to retry.
+    /// Otherwise the caller is told that its outcome is unknown, and not to retry.
+    pub is_transparent: bool,
 }
 
 impl Upstream {
@@ -38,7 +42,8 @@ impl Upstream {
             headers: HeaderMap::new(),
             token: None,
             serves_any_user: false,
-            max_wait: paceline::Preset::Interactive.max_wait(),
+            max_wait: None,
+            is_transparent: false,
             url,
             pacer,
         }

@@ -86,7 +86,7 @@ impl Receiver {
         )));
         let extra = match status {
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "30")),
-            StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "POST")),
+            StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "HEAD, POST")),
             _ => None,
         };
         response
@@ -100,6 +100,10 @@ impl Receiver {
         &self,
         request: Request<impl http_body::Body<Data = Bytes>>,
     ) -> Result<Reply, Refusal> {
+        // Some vendors check a new address with HEAD, and want a 200.
+        if request.method() == Method::HEAD {
+            return Ok(Reply::Status(StatusCode::OK));
+        }
         if request.method() != Method::POST {
             let query = request.uri().query().filter(|_| request.method() == Method::GET);
             return match query
@@ -184,7 +188,7 @@ impl Receiver {
             &scheme.timestamp_headers,
             &scheme.other_headers,
         ];
-        let names = named.into_iter().flatten().chain(&scheme.type_header).map(String::as_str);
+        let names = named.into_iter().flatten().map(String::as_str).chain(scheme.type_headers());
         let pair =
             |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
         names.chain(["content-type", "content-encoding"]).filter_map(pair).collect()

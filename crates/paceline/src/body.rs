@@ -14,6 +14,7 @@ use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -95,6 +96,8 @@ struct Source {
     length: u64,
     modified: Option<SystemTime>,
     chunks_read: AtomicU64,
+    /// Known for a stream that was written to it.
+    digest: Option<[u8; 32]>,
 }
 
 impl Default for Kind {
@@ -106,7 +109,7 @@ impl Default for Kind {
 impl Body {
     /// A file's contents, read afresh for each attempt. If the file changes, the call fails.
     pub fn file(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::of_file(File::open(path)?)
+        Self::of_file(File::open(path)?, None)
     }
 
     /// A stream that is sent as it comes, so its request is never retried.
@@ -154,11 +157,14 @@ impl Body {
                 KEPT.fetch_add(buffer.capacity(), Ordering::Relaxed);
                 Ok(Bytes::from_owner(Kept(buffer)).into())
             }
-            file => Ok(Self::of_file(append(file, buffer.freeze()).await.map_err(SpoolError)?)?),
+            file => {
+                let spool = append(file, buffer.freeze()).await.map_err(SpoolError)?;
+                Ok(Self::of_file(spool.file, Some(spool.digest.finalize().into()))?)
+            }
         }
     }
 
-    fn of_file(file: File) -> io::Result<Self> {
+    fn of_file(file: File, digest: Option<[u8; 32]>) -> io::Result<Self> {
         let facts = file.metadata()?;
         if !facts.is_file() {
             return Err(io::Error::other("a body must be a regular file to be replayed"));
@@ -168,6 +174,7 @@ impl Body {
             length: facts.len(),
             modified: facts.modified().ok(),
             chunks_read: AtomicU64::new(0),
+            digest,
         })))
     }
 
@@ -196,6 +203,15 @@ impl Body {
     /// Its bytes, if they are at hand.
     pub(crate) fn whole(&self) -> Option<&[u8]> {
         if let Kind::Bytes(bytes) = &self.0 { Some(bytes) } else { None }
+    }
+
+    /// Bytes that no other body has: its own, or a digest of them.
+    pub(crate) fn identity(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Kind::Bytes(bytes) => Some(bytes),
+            Kind::File(reader) => Some(reader.source.digest.as_ref()?),
+            Kind::Once(..) => None,
+        }
     }
 
     pub(crate) fn is_file(&self) -> bool {
@@ -247,10 +263,21 @@ impl Body {
 #[error("the body could not be kept in a temporary file: {0}")]
 pub(crate) struct SpoolError(io::Error);
 
-async fn append(file: Option<File>, bytes: Bytes) -> io::Result<File> {
+/// A temporary file, while a stream is written to it.
+struct Spool {
+    file: File,
+    digest: Sha256,
+}
+
+async fn append(spool: Option<Box<Spool>>, bytes: Bytes) -> io::Result<Box<Spool>> {
     let write = move || {
-        let mut file = file.map_or_else(tempfile::tempfile, Ok)?;
-        file.write_all(&bytes).map(|()| file)
+        let mut spool = match spool {
+            Some(spool) => spool,
+            None => Box::new(Spool { file: tempfile::tempfile()?, digest: Sha256::new() }),
+        };
+        spool.digest.update(&bytes);
+        spool.file.write_all(&bytes)?;
+        Ok(spool)
     };
     spawn_blocking(write).await?
 }

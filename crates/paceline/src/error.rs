@@ -31,6 +31,8 @@ pub(crate) struct Details {
     pub(crate) retry_at: Option<SystemTime>,
     pub(crate) is_repeatable: bool,
     pub(crate) is_transient: bool,
+    /// The last response was a limit's refusal.
+    pub(crate) was_refused: bool,
     pub(crate) effective_status: Option<StatusCode>,
     pub(crate) api: ApiError,
     pub(crate) response: Option<http::Response<Bytes>>,
@@ -97,6 +99,7 @@ impl Error {
             retry_at: None,
             is_repeatable: false,
             is_transient: false,
+            was_refused: false,
             effective_status: None,
             api: ApiError::default(),
             response: None,
@@ -152,6 +155,14 @@ impl Error {
     /// Whether the last response said that the same request could succeed later.
     pub fn is_transient(&self) -> bool {
         self.0.is_transient
+    }
+
+    /// The body with which a proxy or a package answers in the API's place. It has the shape that
+    /// most SDKs expect of an error.
+    #[doc(hidden)]
+    pub fn json_body(code: &str, message: &str) -> String {
+        let error = serde_json::json!({"type": "paceline", "code": code, "message": message});
+        serde_json::json!({ "error": error }).to_string()
     }
 
     /// Every attempt that was made, in order.

@@ -10,7 +10,7 @@ use http::{HeaderMap, Request, Response};
 use tower::{Layer, Service};
 
 use crate::body::SpoolError;
-use crate::driver::{Call, Failure, Reach, Transport, drive};
+use crate::driver::{Call, Delivery, Failure, Reach, Transport, drive};
 use crate::response::ReadMode;
 use crate::target::Target;
 use crate::{Body, BoxError, Error, ErrorKind, Options, Pacer, Report, ResponseBody};
@@ -105,19 +105,33 @@ impl Pacer {
         let (mut head, body) = request.into_parts();
         async move {
             let mut body = replayable(body, options).await?;
-            let headers = std::mem::take(&mut head.headers);
-            let call = Call {
-                method: &head.method,
-                target: Target::of_uri(&head.uri),
-                headers,
-                body: &mut body,
-                options,
-                reading: ReadMode::Enough,
-                strict: false,
-                judge: None,
-            };
-            drive(self, Box::new(call), Inner(service, &head)).await
+            self.send_through(service, &mut head, &mut body, options).await
         }
+    }
+
+    pub(crate) fn send_through<'a, S, Out>(
+        &'a self,
+        service: S,
+        head: &'a mut Parts,
+        body: &'a mut Body,
+        options: &'a Options,
+    ) -> impl Future<Output = Result<Delivery<Out>, Error>>
+    where
+        S: Service<Request<Body>, Response = Response<Out>, Error: Into<BoxError>, Future: Send>
+            + Send,
+        Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send,
+    {
+        let call = Call {
+            headers: std::mem::take(&mut head.headers),
+            method: &head.method,
+            target: Target::of_uri(&head.uri),
+            body,
+            options,
+            reading: ReadMode::Enough,
+            strict: false,
+            judge: None,
+        };
+        drive(self, Box::new(call), Inner(service, head))
     }
 }
 

@@ -31,6 +31,7 @@ mod account;
 mod auth;
 mod body;
 mod builder;
+mod caller_retry;
 #[cfg(feature = "client")]
 mod client;
 mod coding;
@@ -39,6 +40,7 @@ mod delegate;
 mod driver;
 mod error;
 mod hook;
+mod hosts;
 mod layer;
 #[cfg(feature = "middleware")]
 mod middleware;
@@ -63,10 +65,11 @@ pub use auth::{Auth, Bearer, Outgoing, Readiness, Token};
 pub use body::Body;
 pub use builder::Builder;
 #[cfg(feature = "client")]
-pub use client::{Client, Connections, Request, Response, Sending};
-pub use delegate::{Delegated, SendFailure, Step};
+pub use client::{Client, Connections, ProxyRules, RawTarget, Request, Response, Sending};
+pub use delegate::{ClientTraits, Delegated, LongWait, SendFailure, Step};
 pub use error::{Attempt, Error, ErrorKind};
 pub use hook::AttemptHook;
+pub use hosts::HostPattern;
 pub use layer::{Pace, PaceLayer};
 pub use options::Options;
 pub use paceline_core::judge;

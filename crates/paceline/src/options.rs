@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{AttemptHook, Priority};
+use http::{HeaderMap, HeaderName};
+
+use crate::caller_retry::Tracker;
+use crate::{AttemptHook, ClientTraits, Priority};
 
 /// What a caller says about one request. With the layer or the middleware, add it to the
 /// request's extensions.
@@ -24,6 +27,8 @@ pub struct Options {
     pub(crate) priority: Option<Priority>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) leave_within: Option<Duration>,
+    /// The longest stop to sit through, in place of the pacer's.
+    pub(crate) patience: Option<Duration>,
     pub(crate) backlog: Option<usize>,
     pub(crate) idempotent: bool,
     pub(crate) once: bool,
@@ -32,6 +37,9 @@ pub struct Options {
     /// The request is a guess, so a failure is no sign of an outage and is hardly retried.
     pub(crate) is_guess: bool,
     pub(crate) hook: Option<Arc<dyn AttemptHook>>,
+    pub(crate) client: ClientTraits,
+    /// Present if the caller may retry.
+    pub(crate) tracker: Option<Arc<Tracker>>,
 }
 
 impl Options {
@@ -88,4 +96,37 @@ impl Options {
     pub fn once(self) -> Self {
         Self { once: true, ..self }
     }
+
+    /// Obeys a request's `Paceline-*` headers, and removes them. The error says which is wrong.
+    #[doc(hidden)]
+    pub fn steered_by(mut self, headers: &mut HeaderMap) -> Result<Self, &'static str> {
+        while let Some(name) = headers.keys().find(|name| is_steering(name)).cloned() {
+            let value = headers.remove(&name);
+            let text = value.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
+            match name.as_str() {
+                "paceline-priority" => {
+                    let priority = text.parse().or(Err("Paceline-Priority is high, normal or low"));
+                    self.priority = Some(priority?);
+                }
+                "paceline-cost" => {
+                    self = self.cost(text.parse().unwrap_or(f64::NAN));
+                    self.cost.ok_or("Paceline-Cost is a number")?;
+                }
+                "paceline-max-wait" => {
+                    let wait = paceline_core::parse_duration(text)
+                        .ok_or("Paceline-Max-Wait is a duration, such as 5 or 500ms")?;
+                    self.leave_within = Some(wait);
+                    self.patience = Some(wait);
+                }
+                "paceline-token" => {}
+                _ => return Err("the Paceline headers are Priority, Cost, Max-Wait and Token"),
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// Whether a header speaks to Paceline, and so must not reach the API.
+pub(crate) fn is_steering(name: &HeaderName) -> bool {
+    name.as_str().starts_with("paceline-")
 }

@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
+use crate::caller_retry::Memory;
 use crate::config::Config;
 use crate::queue::QuotaQueue;
 use crate::target::Target;
@@ -34,7 +35,8 @@ pub struct Pacer(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) config: Config,
     queues: RwLock<Queues>,
-    hasher: RandomState,
+    pub(crate) hasher: RandomState,
+    pub(crate) retries: Memory,
     stopped: AtomicBool,
     repeated_model_calls: AtomicU64,
     room: Arc<Semaphore>,
@@ -65,6 +67,7 @@ impl Pacer {
             config,
             queues: RwLock::default(),
             hasher: RandomState::new(),
+            retries: Memory::default(),
             stopped: AtomicBool::new(false),
             repeated_model_calls: AtomicU64::new(0),
         }))
@@ -162,6 +165,7 @@ impl Pacer {
     /// what was borrowed. Call it once the last request has ended. Without it, other processes may
     /// wait up to 3 s after this one ends. It also writes out the [record](crate::Builder::record).
     pub async fn close(&self) {
+        self.0.retries.finish().await;
         for bound in &self.0.config.auths {
             bound.auth.finish().await;
         }
@@ -192,6 +196,12 @@ impl Pacer {
     /// The longest stop that a call sits through.
     pub fn max_wait(&self) -> Duration {
         self.0.config.max_wait()
+    }
+
+    /// How long the server may stay silent, if that was stated.
+    #[doc(hidden)]
+    pub fn timeout(&self) -> Option<Duration> {
+        self.0.config.settings.timeout
     }
 
     /// The profile that applies to a host.

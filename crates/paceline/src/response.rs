@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use paceline_core::MAX_SIGNAL_BODY;
@@ -22,6 +22,7 @@ use crate::{ApiError, BoxError, Verdict};
 const MAX_DISGUISE: usize = 64 * 1024;
 /// How long a success of unknown length is watched before it is taken for a stream.
 const STREAM_PATIENCE: Duration = Duration::from_millis(20);
+const LEAST_WAIT_TOLD: Duration = Duration::from_millis(10);
 
 /// How a call went. The layer and the middleware put it in each response's extensions.
 #[derive(Clone, Debug)]
@@ -35,6 +36,10 @@ pub struct Report {
     pub attempts: usize,
     /// The response is an error, and yet the write may have been carried out.
     pub outcome_unknown: bool,
+    /// The time spent in the queue and between attempts.
+    pub waited: Duration,
+    /// It is a failure that was retried so often that the caller should not go on.
+    pub retries_are_spent: bool,
     #[cfg_attr(not(feature = "client"), expect(dead_code, reason = "only the client has a judge"))]
     pub(crate) judgement: Option<Box<Judgement>>,
 }
@@ -43,8 +48,17 @@ impl Report {
     /// Whether a retry by the caller would multiply those made already, or could repeat a write.
     /// A caller with an idempotency key of its own may retry a write whose outcome is unknown.
     pub fn forbids_retry(&self, has_own_key: bool) -> bool {
-        let was_retried = self.verdict != Verdict::Accepted && self.attempts > 1;
-        was_retried || (self.outcome_unknown && !has_own_key)
+        self.retries_are_spent || (self.outcome_unknown && !has_own_key)
+    }
+
+    /// The response header that tells a caller of its wait, in seconds, if it had one to speak of.
+    #[doc(hidden)]
+    pub fn wait_header(&self) -> Option<(HeaderName, HeaderValue)> {
+        if self.waited < LEAST_WAIT_TOLD {
+            return None;
+        }
+        let seconds = format!("{:.3}", self.waited.as_secs_f64());
+        Some((HeaderName::from_static("paceline-waited"), seconds.parse().ok()?))
     }
 }
 

@@ -6,7 +6,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::{Limit, Priority, Profile, Reserve};
 
@@ -38,10 +40,11 @@ pub struct Settings {
     pub profile: Option<Profile>,
     /// Never send more than this, such as 600/min, '5/s per model' or '80/min for POST'; may be repeated
     #[cfg_attr(feature = "clap", arg(long = "limit", value_name = "COUNT/SPAN"))]
+    #[serde(deserialize_with = "limits")]
     pub limits: Vec<Limit>,
     /// Leave this much of each reported quota for others, such as 50 or 30%
     #[cfg_attr(feature = "clap", arg(long, value_name = "N|N%"))]
-    #[serde(deserialize_with = "from_text")]
+    #[serde(deserialize_with = "reserve")]
     pub reserve: Option<Reserve>,
     /// The longest wait to sit through. Beyond it a job pauses and a proxy answers 429 (by default 65m and 90s)
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = Settings::parse_duration))]
@@ -118,12 +121,33 @@ impl Settings {
     }
 }
 
-/// A file writes each value as its flag would.
+/// A file writes each value as its flag would. A number stands for its digits.
 fn parsed<'de, D: Deserializer<'de>, T, E: Display>(
     source: D,
     parse: fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, D::Error> {
-    parse(&String::deserialize(source)?).map(Some).map_err(serde::de::Error::custom)
+    let text = match Value::deserialize(source)? {
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    parse(&text).map(Some).map_err(D::Error::custom)
+}
+
+/// One limit, or a list of them.
+fn limits<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Limit>, D::Error> {
+    let values = match Value::deserialize(source)? {
+        Value::Array(values) => values,
+        one => vec![one],
+    };
+    values.into_iter().map(|it| Limit::deserialize(it).map_err(D::Error::custom)).collect()
+}
+
+/// A number below one is a share.
+fn reserve<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Reserve>, D::Error> {
+    parsed(source, |text| match text.parse() {
+        Ok(share) if 0.0 < share && share < 1.0 => Ok(Reserve::Share(share)),
+        _ => text.parse(),
+    })
 }
 
 fn from_text<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: Display>>(

@@ -9,21 +9,40 @@ use tokio::process::{Child, Command};
 
 use crate::progress::say;
 
-/// Waits for the command's process id, and then for the end of its input, which comes only if this
-/// process has been killed. It then kills the command and its descendants, and removes the folder.
+/// A watchdog's input ends only if this process has been killed. This one is first given the
+/// command's process id, and then kills the command and its descendants.
 #[cfg(unix)]
-const WATCHDOG: &str = r#"
+const END_COMMAND: &str = r#"
 end() { kill -STOP "$1"; for child in $(pgrep -P "$1"); do end "$child"; done; kill -KILL "$1"; }
 read -r command && { read -r _; end "$command"; }
-[ -z "$1" ] || rm -rf -- "$1"
 "#;
+#[cfg(unix)]
+const REMOVE_FOLDER: &str = r#"read -r _; rm -rf -- "$1""#;
 
-/// A folder that only this user can change. The command may read it under another user's id.
-pub(super) fn scratch_folder() -> io::Result<tempfile::TempDir> {
-    let mut folder = tempfile::Builder::new();
+/// A folder that only this user can change, and that goes however this process ends. The command
+/// may read it under another user's id.
+pub(super) struct ScratchFolder {
+    folder: tempfile::TempDir,
     #[cfg(unix)]
-    folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755));
-    folder.prefix("paceline-run-").tempdir()
+    _watchdog: io::Result<Watchdog>,
+}
+
+impl ScratchFolder {
+    pub(super) fn new() -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755));
+        let folder = builder.prefix("paceline-run-").tempdir()?;
+        Ok(Self {
+            #[cfg(unix)]
+            _watchdog: Watchdog::start(REMOVE_FOLDER, Some(folder.path())),
+            folder,
+        })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.folder.path()
+    }
 }
 
 /// The variables for a command that reads its base URL from those named.
@@ -44,15 +63,10 @@ pub(super) fn with_base_url<'a>(names: &'a [String], url: &str) -> Vec<(&'a str,
     variables
 }
 
-/// `folder` is removed if this process is killed.
-pub(super) async fn supervise(
-    words: &[OsString],
-    variables: Vec<(&str, OsString)>,
-    folder: Option<&Path>,
-) -> Result<u8> {
+pub(super) async fn supervise(words: &[OsString], variables: Vec<(&str, OsString)>) -> Result<u8> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(variables);
-    wait(|| command.spawn(), folder).await.or_else(|cause| {
+    wait(|| command.spawn()).await.or_else(|cause| {
         say(&format!("error: cannot run {}: {cause}", words[0].display()));
         // The codes that a shell gives.
         Ok(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
@@ -65,12 +79,12 @@ struct Watchdog(std::process::Child);
 
 #[cfg(unix)]
 impl Watchdog {
-    fn start(folder: Option<&Path>) -> io::Result<Self> {
+    fn start(script: &str, folder: Option<&Path>) -> io::Result<Self> {
         use std::os::unix::process::CommandExt;
         use std::process::Stdio;
 
         let mut shell = std::process::Command::new("/bin/sh");
-        shell.args(["-c", WATCHDOG, "paceline-watchdog"]).args(folder).process_group(0);
+        shell.args(["-c", script, "paceline-watchdog"]).args(folder).process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 
@@ -89,7 +103,7 @@ impl Drop for Watchdog {
 }
 
 #[cfg(unix)]
-async fn wait(spawn: impl FnOnce() -> io::Result<Child>, folder: Option<&Path>) -> io::Result<u8> {
+async fn wait(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
     use std::os::unix::process::ExitStatusExt;
 
     use futures_util::stream::{self, StreamExt};
@@ -104,7 +118,7 @@ async fn wait(spawn: impl FnOnce() -> io::Result<Child>, folder: Option<&Path>) 
     let mut signals =
         stream::select_all(kinds.into_iter().map(listen).collect::<io::Result<Vec<_>>>()?);
     crate::signals::take_over();
-    let mut watchdog = Watchdog::start(folder);
+    let mut watchdog = Watchdog::start(END_COMMAND, None);
     let mut child = spawn()?;
     let watching = watchdog.as_mut().map(|it| child.id().map(|id| it.watch(id)));
     if !matches!(watching, Ok(Some(Ok(())))) {
@@ -129,7 +143,7 @@ async fn wait(spawn: impl FnOnce() -> io::Result<Child>, folder: Option<&Path>) 
 
 /// The console sends Ctrl-C to the command itself, so the proxy only has to outlive it.
 #[cfg(windows)]
-async fn wait(spawn: impl FnOnce() -> io::Result<Child>, _: Option<&Path>) -> io::Result<u8> {
+async fn wait(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
     let _ignored = tokio::signal::windows::ctrl_c()?;
     crate::signals::take_over();
     Ok(spawn()?.wait().await?.code().map_or(1, |code| u8::try_from(code).unwrap_or(1)))

@@ -22,7 +22,7 @@ pub(super) async fn run(
     args: CommonArgs,
 ) -> Result<u8> {
     let CommonArgs { max_queue, observe, any_user, admin, mut pacing } = args;
-    let folder = child::scratch_folder().context("cannot make a temporary folder")?;
+    let folder = child::ScratchFolder::new().context("cannot make a temporary folder")?;
     let ca_cert = &mut pacing.settings.ca_cert;
     *ca_cert = gather_roots(ca_cert.as_deref(), folder.path()).map_err(usage)?;
 
@@ -39,7 +39,8 @@ pub(super) async fn run(
         pacing,
     };
     let mut listeners = Listeners::new(observe)?;
-    let upstream = spec.check(listeners.recorder.clone())?;
+    let mut upstream = spec.check(listeners.recorder.clone())?;
+    upstream.is_transparent = true;
     if origin.is_none() && !upstream.supplied.is_empty() {
         return Err(usage(
             "a credential goes to one host, so it needs a single --host with no wildcard",
@@ -53,7 +54,7 @@ pub(super) async fn run(
     let address = listeners.server.serve_forward(proxy.clone()).context("cannot listen")?;
     let server = listeners.finish(admin)?;
     let variables = proxy.environment(address, folder.path()).context("cannot write the roots")?;
-    let code = child::supervise(words, variables, Some(folder.path())).await;
+    let code = child::supervise(words, variables).await;
     server.drain(Duration::ZERO).await;
     wrap_up(&pacer).await;
     let could_not_start = matches!(code, Ok(126 | 127));

@@ -137,7 +137,7 @@ pub(crate) async fn serve(args: Args) -> Result<Exit> {
             )
         }
     };
-    let Running { server, proxies } = start(specs, admin, observe).await?;
+    let Running { server, proxies } = start(specs, admin, observe, false).await?;
     let mut interrupts = Interrupts::listen_with_hangup()?;
     for (url, name, _) in &proxies {
         println!("{url}");
@@ -169,20 +169,27 @@ pub(crate) async fn run(args: RunArgs) -> Result<u8> {
         vec![Spec { name: None, url, listen, token_env: None, any_user, max_queue, pacing }],
         admin,
         observe,
+        true,
     )
     .await?;
     let (url, _, pacer) = &proxies[0];
-    let code =
-        child::supervise(&args.command, child::with_base_url(&args.url_env, url), None).await;
+    let code = child::supervise(&args.command, child::with_base_url(&args.url_env, url)).await;
     server.drain(Duration::ZERO).await;
     crate::pacing::wrap_up(pacer).await;
     code
 }
 
-async fn start(specs: Vec<Spec>, admin: Option<SocketAddr>, observe: bool) -> Result<Running> {
+async fn start(
+    specs: Vec<Spec>,
+    admin: Option<SocketAddr>,
+    observe: bool,
+    is_transparent: bool,
+) -> Result<Running> {
     let (mut listeners, mut proxies) = (Listeners::new(observe)?, Vec::new());
     for spec in specs {
-        let (listen, upstream) = (spec.listen, spec.check(listeners.recorder.clone())?);
+        let listen = spec.listen;
+        let mut upstream = spec.check(listeners.recorder.clone())?;
+        upstream.is_transparent = is_transparent;
         authenticate(&upstream.pacer, upstream.url.as_str()).await?;
         let (name, pacer) = (upstream.name.clone(), upstream.pacer.clone());
         let proxy = Proxy::new(upstream, &mut listeners.metrics).map_err(usage)?;
@@ -233,11 +240,9 @@ impl Spec {
         // A model's answer can take minutes, and a stream holds its place until it ends.
         settings.timeout.get_or_insert(Duration::from_secs(600));
         let pacing = self.pacing.recorded_by(recorder)?.adjusted(|builder| {
-            // Each request brings its own longest wait.
             builder
                 .initial_concurrency(1024)
                 .preset(Preset::Interactive)
-                .max_wait(Duration::MAX)
                 .max_queue(self.max_queue.unwrap_or(20_000))
         });
         let headers = pacing.headers.clone();
@@ -247,7 +252,7 @@ impl Spec {
         upstream.serves_any_user = self.any_user;
         upstream.token =
             self.token_env.map(|name| secret_from("--token-env", &name)).transpose()?;
-        upstream.max_wait = max_wait.unwrap_or(upstream.max_wait);
+        upstream.max_wait = max_wait;
         Ok(upstream)
     }
 }

@@ -139,6 +139,7 @@ async fn a_padded_title_is_not_taken_for_a_csv_pages_header() {
     };
     let titled = export("Sales,,\nid,a,b\n1,2,3\n").await.exits(4);
     assert!(titled.stdout.is_empty() && titled.stderr.contains("may be a title"));
+    assert!(export("id,name,,,\n1,Ada,,,\n").await.exits(0).stdout.contains(r#""name":"Ada""#));
     assert_eq!(export(",a\n0,x\n").await.exits(0).stdout, "{\"\":\"0\",\"a\":\"x\"}\n");
 }
 

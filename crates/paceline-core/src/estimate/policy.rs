@@ -8,6 +8,7 @@ use super::Estimator;
 use super::observation::{Observation, Reset};
 use super::window::Outlook;
 use crate::quantity::{Seconds, Time, Units};
+use crate::quota::REFILL_SHARE;
 use crate::{Limiter, Reserve};
 
 /// While no Reset is given and nothing has come back, up to this many permits are kept for probes.
@@ -38,6 +39,8 @@ const STALE_TRIPS_WITH_OTHERS: f64 = 3.0;
 const PROBE_PATIENCE: Seconds = Seconds(5.0);
 /// The last permits of a fixed window, up to this many, are spread over the time that is left.
 const SPREAD_PERMITS: f64 = 10.0;
+/// Halvings in the search for how much of a limit is free.
+const REFILL_SEARCH_STEPS: u32 = 12;
 
 /// What a request asks of a reported limit.
 #[derive(Clone, Copy)]
@@ -69,6 +72,17 @@ impl Estimator {
     /// When all of them are sure.
     pub(super) fn sure_time(&self, units: Units) -> Time {
         self.forecasts(units, Outlook::Sure).reduce(Time::max).unwrap_or(Time::NEVER)
+    }
+
+    /// When a good part of the limit is sure to be free, beyond what is free now.
+    pub(crate) fn next_refill(&self, now: Time) -> Time {
+        let (mut free, mut not_free) = (Units::ZERO, self.size());
+        for _ in 0..REFILL_SEARCH_STEPS {
+            let middle = (free + not_free) / 2.0;
+            if self.sure_time(middle) <= now { free = middle } else { not_free = middle }
+        }
+        let sure = self.sure_time((not_free + self.size() * REFILL_SHARE).min(self.size()));
+        if sure < Time::NEVER { sure } else { now + self.rough_window() }
     }
 
     /// When the boldest of them would try.

@@ -61,6 +61,7 @@ pub struct Ticket {
     pub(crate) holder: u32,
     pub(crate) scope: Scope,
     pub(crate) cost: Cost,
+    pub(crate) priority: Priority,
     pub(crate) sent: Time,
     /// How many were in flight as it left, itself included.
     pub(crate) depth: u32,
@@ -129,6 +130,8 @@ pub enum Reason {
     Turn,
     /// The shared store has yet to answer, or has failed.
     Store,
+    /// What is left is kept for requests of a higher priority.
+    Headroom,
 }
 
 impl fmt::Display for Reason {
@@ -141,6 +144,7 @@ impl fmt::Display for Reason {
             Self::Learned => "the limit learned from refusals is reached",
             Self::Exploring => "an answer is needed before more can go",
             Self::Queue => "too many requests are already waiting",
+            Self::Headroom => "what is left of the limit is kept for a higher priority",
             Self::Turn => "other processes have their turn first",
             Self::Store => "the shared store is being waited for",
             Self::Concurrency => "the most requests allowed are in flight",

@@ -4,6 +4,7 @@ mod bare_503;
 mod circuit_breaker;
 mod cost;
 mod decision;
+mod headroom;
 mod lanes;
 mod outcome;
 mod overload;
@@ -25,12 +26,14 @@ use minicbor::{Decode, Encode};
 
 use crate::backoff::Jitter;
 use crate::estimate::ServerClock;
-use crate::quantity::Time;
-use crate::{Scope, Settings};
+use crate::quantity::{Seconds, Time};
+use crate::{Priority, Scope, Settings};
 use bare_503::Bare503s;
 use circuit_breaker::CircuitBreaker;
 pub(crate) use decision::LimitId;
 pub use decision::{Claim, Decision, Impossible, PermitRequest, Reason, Ticket, Wait};
+use headroom::Headroom;
+pub(crate) use headroom::REFILL_SHARE;
 use overload::Overload;
 use reported::ReportedLimits;
 pub(crate) use sharing::{Divisible, Outstanding};
@@ -40,6 +43,8 @@ pub use status::{LimitStatus, Limiter, Status};
 use strays::Strays;
 use unreported::UnreportedLimits;
 use waits::Waits;
+
+const HEADROOM_RECHECK: Seconds = Seconds(0.1);
 
 /// The state of one credential's limits at one origin.
 ///
@@ -97,6 +102,8 @@ pub struct Quota {
     stray_failures: Option<Strays>,
     #[n(13)]
     clearings: Option<u32>,
+    #[n(15)]
+    headroom: Option<Headroom>,
 }
 
 /// Who else bears on a decision.
@@ -178,7 +185,24 @@ impl Quota {
         if is_full || is_scope_full {
             waits.add(Time::NEVER, false, Reason::Concurrency, None);
         }
-        waits.longest.map_or(Ok(()), |(_, wait)| Err(Ok(wait)))
+        let wait = waits.longest.map(|(_, wait)| wait);
+        let wait = wait.or_else(|| self.wait_for_headroom(key, waits));
+        wait.map_or(Ok(()), |wait| Err(Ok(wait)))
+    }
+
+    /// Asks the limits again, as if the requests that higher priorities will make were ahead.
+    fn wait_for_headroom(&mut self, key: Scope, waits: Waits) -> Option<Wait> {
+        let headroom = self.headroom.as_ref().filter(|it| !it.is_empty())?;
+        let mut waits = Waits { headroom: Some(headroom), ..waits };
+        if !self.expects_strays() {
+            self.unreported.check(&mut waits);
+        }
+        self.stated.check(&mut waits);
+        self.reported.check(key, &mut waits, false);
+        let (_, wait) = waits.longest?;
+        // Less is kept as the refill nears. It claims nothing, since the room is for others.
+        let soon = (waits.now + HEADROOM_RECHECK).to_duration();
+        Some(Wait::uncertain(Reason::Headroom, Some(wait.until.unwrap_or(soon).min(soon))))
     }
 
     /// Counts a request as sent, whatever the limits say.
@@ -190,6 +214,9 @@ impl Quota {
         self.reported.charge(id, key, &Waits::new(now, request, settings), &mut charges);
         self.unreported.charge(id, now, scope, &mut charges);
         self.stated.charge(now, request, settings, &mut charges);
+        if request.priority != Priority::Normal || self.headroom.is_some() {
+            self.headroom.get_or_insert_default().charge(now, request.priority, &charges);
+        }
         self.breaker.pause.on_send(id, now);
         self.slow_start.on_send(now);
         let failed_at = request.failed_at.map(Time::from);
@@ -198,6 +225,7 @@ impl Quota {
             holder: 0,
             scope,
             cost: request.cost,
+            priority: request.priority,
             sent: now,
             depth: self.in_flight,
             failed_at,

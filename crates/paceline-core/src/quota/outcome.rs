@@ -47,6 +47,9 @@ impl Quota {
             self.breaker.on_failure(setback, self.in_flight, &mut self.jitter);
         }
         let has_left = matches!(outcome, Outcome::Lost | Outcome::Abandoned);
+        if !has_left && let Some(headroom) = &mut self.headroom {
+            headroom.refund(ticket.priority, &ticket.charges);
+        }
         for (limit, charged) in &ticket.charges {
             self.settle(*limit, Bounds::new(ticket.sent, now), *charged, has_left);
         }
@@ -60,6 +63,11 @@ impl Quota {
     /// How long the API has been failing, if it is.
     pub fn outage(&self, now: Duration) -> Option<Duration> {
         Some((Time::from(now) - self.breaker.since()?).to_duration())
+    }
+
+    /// Whether the server has ever answered.
+    pub fn has_answered(&self) -> bool {
+        self.breaker.has_answered
     }
 
     /// Whether several probes have failed and the server has never answered: a wrong address.

@@ -220,10 +220,13 @@ impl ReportedLimits {
     pub(super) fn need(&self, lane: &Lane, link: &Link, waits: &Waits) -> Need {
         let limit = &self.limits[&link.limit];
         let size = lane.size(limit, link, &waits.request.cost);
+        let (estimator, id) = (&limit.estimator, LimitId::Reported(link.limit));
+        let cost = link.cost.of(size).min(estimator.size());
+        let refill = || estimator.next_refill(waits.now);
         Need {
             now: waits.now,
-            cost: link.cost.of(size).min(limit.estimator.size()),
-            ahead: waits.ahead,
+            cost,
+            ahead: waits.ahead_on((id, estimator.size()), cost, refill),
             cost_error: link.cost.error(size),
             backlog: waits.request.backlog,
             is_whole_backlog: waits.request.is_whole_backlog,

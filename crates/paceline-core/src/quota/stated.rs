@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 
 use super::tokens::TokenCharges;
 use super::waits::Waits;
-use super::{LimitId, PermitRequest, Reason};
+use super::{LimitId, PermitRequest, REFILL_SHARE, Reason};
 use crate::estimate::History;
 use crate::quantity::{Bounds, Seconds, Time, Units};
 use crate::{Limit, Scope, Settings};
@@ -49,7 +49,13 @@ impl StatedLimits {
     pub(super) fn check(&self, waits: &mut Waits) {
         for (limit, key, units) in covering(waits.request, waits.settings) {
             let Some(Counter { history, .. }) = self.0.get(&key) else { continue };
-            let must_leave = history.total() + units * f64::from(1 + waits.ahead) - limit.count;
+            let refill = || {
+                let gone = history.arrived_by(waits.now - limit.span).least;
+                let last = history.arrival_of(gone + limit.count * REFILL_SHARE).most;
+                last.min(waits.now) + limit.span
+            };
+            let ahead = waits.ahead_on((LimitId::Stated(key), limit.count), units, refill);
+            let must_leave = history.total() + units * f64::from(1 + ahead) - limit.count;
             let at = history.arrival_of(must_leave).most + limit.span;
             waits.add_limit(
                 at,

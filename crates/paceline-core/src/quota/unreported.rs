@@ -215,7 +215,11 @@ impl UnreportedLimits {
                 _ => {
                     for estimator in group.estimators_mut() {
                         estimator.settle(now);
-                        let at = estimator.earliest_unreported(demand);
+                        let limit = (LimitId::Unreported(key), estimator.size());
+                        let refill = || estimator.next_refill(now);
+                        let ahead = waits.ahead_on(limit, Units::ONE, refill);
+                        let units = Units(f64::from(1 + ahead));
+                        let at = estimator.earliest_unreported(Demand { units, ..demand });
                         // Where one scope has met a limit of its own, the others have one too.
                         let at =
                             if is_expected { at.max(estimator.earliest_expected(now)) } else { at };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, SystemTime};
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -18,6 +19,7 @@ const VALID_DAYS: u32 = 390;
 const MAX_KEPT: usize = 1024;
 
 pub(super) struct CertificateAuthority {
+    name: String,
     issuer: CertifiedIssuer<'static, KeyPair>,
     issued: Mutex<HashMap<String, Tls>>,
 }
@@ -30,12 +32,24 @@ impl CertificateAuthority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
-        Ok(Self { issuer: issuer.map_err(io::Error::other)?, issued: Mutex::default() })
+        Ok(Self { name, issuer: issuer.map_err(io::Error::other)?, issued: Mutex::default() })
     }
 
     /// Its certificate, which holds no secret.
     pub(super) fn pem(&self) -> String {
         self.issuer.pem()
+    }
+
+    /// The file name under which OpenSSL looks for it in a folder: the start of the SHA-1 of its
+    /// subject, in DER and in lower case.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(super) fn hashed_name(&self) -> String {
+        const COMMON_NAME: [u8; 5] = [0x06, 0x03, 0x55, 0x04, 0x03];
+        let tagged = |tag: u8, content: &[u8]| [&[tag, content.len() as u8], content].concat();
+        let text = tagged(0x0c, self.name.to_ascii_lowercase().as_bytes());
+        let subject = tagged(0x31, &tagged(0x30, &[&COMMON_NAME, &text[..]].concat()));
+        let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &subject);
+        format!("{:08x}.0", u32::from_le_bytes(std::array::from_fn(|at| hash.as_ref()[at])))
     }
 
     pub(super) fn tls_for(&self, host: &str) -> io::Result<Tls> {
@@ -44,7 +58,8 @@ impl CertificateAuthority {
             return Ok(tls.clone());
         }
         let (certificate, key) = self.issue(host).map_err(io::Error::other)?;
-        let tls = Tls::from_pem(&certificate, &key)?;
+        // Only in HTTP/1.1 can a target with raw characters be let in. gRPC offers HTTP/2 alone.
+        let tls = Tls::preferring(["http/1.1", "h2"], &certificate, &key)?;
         if issued.len() >= MAX_KEPT {
             issued.clear();
         }

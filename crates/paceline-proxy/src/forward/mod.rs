@@ -2,12 +2,11 @@
 
 mod authority;
 mod environment;
-mod hosts;
 mod tunnel;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::sync::Arc;
+use std::{env, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,18 +14,20 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
 use http_body_util::Either;
 use hyper::body::Incoming;
-use paceline::{Body, BoxError, Connections};
+use paceline::{Body, BoxError, Connections, ProxyRules};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::metrics::Counters;
 use crate::refusal::{Refusal, ReplyBody};
-use crate::{Metrics, Upstream, headers, reply, signature};
+use crate::{Metrics, Upstream, headers, lenient, reply, signature};
 use authority::CertificateAuthority;
 pub use environment::gather_roots;
-pub use hosts::HostPattern;
+pub use paceline::HostPattern;
 
 const USER: &str = "paceline";
+/// The user name of a program that takes no notice of `ALL_PROXY`.
+const PLAIN_USER: &str = "paceline-plain";
 const MAX_OTHERS_NAMED: usize = 5;
 
 type Answer = Response<Either<ReplyBody, Incoming>>;
@@ -39,6 +40,7 @@ pub struct ForwardProxy {
     /// Only a program's owner can read its environment, so this keeps other users out.
     password: String,
     connections: Connections,
+    plain_connections: Connections,
     counters: Counters,
     usage: Mutex<Usage>,
 }
@@ -67,12 +69,19 @@ impl ForwardProxy {
         upstream: Upstream,
         metrics: &mut Metrics,
     ) -> io::Result<Self> {
+        let connections = |reads_all_proxy| {
+            let rules = ProxyRules { covers_loopback: true, reads_all_proxy };
+            Connections::through(rules, &upstream.pacer).map_err(io::Error::other)
+        };
+        let usual = connections(true)?;
+        // Loading the roots again takes time, so it is done only if it makes a difference.
+        let has_all_proxy = ["all_proxy", "ALL_PROXY"].iter().any(|it| env::var_os(it).is_some());
         Ok(Self {
             hosts,
             authority: CertificateAuthority::new()?,
             password: uuid::Uuid::new_v4().simple().to_string(),
-            connections: Connections::proxying_loopback(&upstream.pacer)
-                .map_err(io::Error::other)?,
+            plain_connections: if has_all_proxy { connections(false)? } else { usual.clone() },
+            connections: usual,
             counters: metrics.add(&upstream),
             usage: Mutex::default(),
             upstream,
@@ -85,27 +94,31 @@ impl ForwardProxy {
     }
 
     pub(crate) async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Answer {
-        if !self.has_password(&request) {
+        let Some(connections) = self.connections_for(&request) else {
             self.usage.lock().unauthorized += 1;
             let why = "only the program that `paceline run` started may use this proxy";
             let status = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
             return Refusal::new(status, "unauthorized", why).into_reply().map(Either::Left);
-        }
+        };
         let result = match (request.uri().scheme().cloned(), request.uri().authority().cloned()) {
             (_, Some(server)) if request.method() == Method::CONNECT => {
-                self.clone().connect(request, server).await
+                self.clone().connect(request, server, connections).await
             }
-            (Some(scheme), Some(server)) => self.pass(request, scheme, &server).await,
+            (Some(scheme), Some(server)) => self.pass(request, scheme, &server, &connections).await,
             _ => Err(bad_request("this is a forward proxy: the target must be a whole URL")),
         };
         result.unwrap_or_else(|refusal| self.refuse(refusal))
     }
 
-    fn has_password(&self, request: &Request<Incoming>) -> bool {
+    /// `None` unless the request has the password.
+    fn connections_for(&self, request: &Request<Incoming>) -> Option<Connections> {
         let shown = request.headers().get(header::PROXY_AUTHORIZATION);
         let shown = shown.and_then(|it| BASE64_STANDARD.decode(it.as_bytes().get(6..)?).ok());
         // Compared as digests, so that the time taken shows nothing about the password.
-        shown.map(Sha256::digest) == Some(Sha256::digest(format!("{USER}:{}", self.password)))
+        let shown = Sha256::digest(shown?);
+        let users = [(USER, &self.connections), (PLAIN_USER, &self.plain_connections)];
+        let is_shown = |user| shown == Sha256::digest(format!("{user}:{}", self.password));
+        users.into_iter().find(|(user, _)| is_shown(*user)).map(|(_, it)| it.clone())
     }
 
     fn refuse(&self, refusal: Refusal) -> Answer {
@@ -131,45 +144,49 @@ impl ForwardProxy {
         mut request: Request<Incoming>,
         scheme: Scheme,
         server: &Authority,
+        connections: &Connections,
     ) -> Result<Answer, Refusal> {
+        lenient::keep_raw_target(&mut request);
         let default_port = if scheme == Scheme::HTTPS { 443 } else { 80 };
         let is_named = self.is_named(server, default_port);
         let is_upgrade = request.headers().get(header::UPGRADE).is_some_and(|it| it != "h2c");
         let protocol = request.headers().get(header::UPGRADE).cloned().filter(|_| is_upgrade);
         address(&mut request, scheme, server, default_port)?;
         match protocol {
-            Some(protocol) => tunnel::upgrade(&self.connections, request, protocol).await,
-            None if is_named => self.pace(request).await,
+            Some(protocol) => tunnel::upgrade(connections, request, protocol).await,
+            None if is_named => self.pace(request, connections).await,
             None => {
-                let sending = self.connections.send(request.map(Body::once));
-                let mut response = sending.await.map_err(unreachable)?;
+                let sending = connections.send(request.map(Body::once));
+                let mut response = sending.await.map_err(|it| unreachable(it).hanging_up())?;
                 headers::drop_hop_by_hop(response.headers_mut());
                 Ok(response.map(Either::Right))
             }
         }
     }
 
-    async fn pace(&self, mut request: Request<Incoming>) -> Result<Answer, Refusal> {
+    async fn pace(
+        &self,
+        mut request: Request<Incoming>,
+        connections: &Connections,
+    ) -> Result<Answer, Refusal> {
         self.usage.lock().paced += 1;
-        let Upstream { pacer, supplied, url, max_wait, .. } = &self.upstream;
-        let mut options = headers::take_options(request.headers_mut(), *max_wait)?;
+        let Upstream { pacer, supplied, url, max_wait, is_transparent, .. } = &self.upstream;
+        let mut options = headers::take_options(&mut request, *max_wait)?;
         // A gRPC request may go on until it has been answered, so it cannot be read first.
         let kind = request.headers().get(header::CONTENT_TYPE);
         if kind.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc")) {
             options = options.once();
         }
         let uri = request.uri();
-        let key_header = pacer.profile(uri.host().unwrap_or_default()).key_header();
         if uri.scheme_str() == Some(url.scheme())
             && uri.authority().is_some_and(|it| it == url.authority())
         {
             supplied.iter().for_each(|name| drop(request.headers_mut().remove(name)));
         }
         request.headers_mut().extend(self.upstream.headers.clone());
-        let has_own_key =
-            !request.method().is_idempotent() && request.headers().contains_key(key_header);
-        let delivery = pacer.call(self.connections.clone(), request, &options).await?;
-        Ok(reply::pass_on(delivery, has_own_key, &self.counters).map(Either::Left))
+        let ending = pacer.relay(connections.clone(), request, options).await;
+        let delivery = ending.map_err(|error| Refusal::of(error, *is_transparent))?;
+        Ok(reply::pass_on(delivery, *is_transparent, &self.counters).map(Either::Left))
     }
 }
 
@@ -209,6 +226,8 @@ fn bad_request(why: &str) -> Refusal {
 
 fn unreachable(error: BoxError) -> Refusal {
     let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    // hyper's outermost error names only its own stage.
+    let causes = causes.map(ToString::to_string).filter(|it| !it.starts_with("client error ("));
+    let cause = causes.collect::<Vec<_>>().join(": ");
     Refusal::new(StatusCode::BAD_GATEWAY, "upstream-unreachable", &cause)
 }

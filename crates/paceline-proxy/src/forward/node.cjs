@@ -76,7 +76,8 @@ function tunnel(proxy, host, port, secure, done) {
   const request = http.request({
     method: "CONNECT",
     path: authority(host, port),
-    headers: { "proxy-authorization": `Basic ${btoa(`${proxy.username}:${proxy.password}`)}` },
+    // Node takes no notice of ALL_PROXY. This user name tells the proxy to do the same.
+    headers: { "proxy-authorization": `Basic ${btoa(`paceline-plain:${proxy.password}`)}` },
     createConnection: () => net.connect({ host: proxy.hostname, port: +proxy.port, noDelay: true }),
   });
   request.on("connect", (response, socket) => {

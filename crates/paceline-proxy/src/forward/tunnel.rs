@@ -1,6 +1,5 @@
 //! Connections that stop being plain HTTP: CONNECT, and WebSockets.
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
@@ -15,7 +14,8 @@ use paceline::{Body, Connections};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, copy_bidirectional};
 
 use super::{Answer, ForwardProxy, unreachable};
-use crate::listener::http_builder;
+use crate::lenient::Lenient;
+use crate::listener::{http_builder, or_hang_up};
 use crate::refusal::Refusal;
 
 /// The first byte of a TLS handshake.
@@ -26,25 +26,31 @@ impl ForwardProxy {
         self: Arc<Self>,
         request: Request<Incoming>,
         server: Authority,
+        connections: Connections,
     ) -> Result<Answer, Refusal> {
         let program = hyper::upgrade::on(request);
         if self.is_named(&server, 443) {
-            tokio::spawn(self.intercept(program, server));
+            tokio::spawn(self.intercept(program, server, connections));
         } else {
-            tokio::spawn(join(program, self.connections.open(server).await.map_err(unreachable)?));
+            tokio::spawn(join(program, connections.open(server).await.map_err(unreachable)?));
         }
         Ok(Response::new(Either::Left(Either::Right(Full::default()))))
     }
 
     /// Plays the server. Some programs ask for a tunnel for plain HTTP too.
-    async fn intercept(self: Arc<Self>, program: OnUpgrade, server: Authority) -> io::Result<()> {
+    async fn intercept(
+        self: Arc<Self>,
+        program: OnUpgrade,
+        server: Authority,
+        connections: Connections,
+    ) -> io::Result<()> {
         let mut stream = BufReader::new(TokioIo::new(program.await.map_err(io::Error::other)?));
         if stream.fill_buf().await?.first() != Some(&TLS_HANDSHAKE) {
-            return self.serve(stream, Scheme::HTTP, server).await;
+            return self.serve(stream, Scheme::HTTP, server, connections).await;
         }
         self.usage.lock().handshakes += 1;
         let stream = self.authority.tls_for(server.host())?.0.accept(stream).await?;
-        self.serve(stream, Scheme::HTTPS, server).await
+        self.serve(stream, Scheme::HTTPS, server, connections).await
     }
 
     async fn serve(
@@ -52,16 +58,18 @@ impl ForwardProxy {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         scheme: Scheme,
         server: Authority,
+        connections: Connections,
     ) -> io::Result<()> {
         let service = service_fn(move |request| {
             let (proxy, scheme, server) = (self.clone(), scheme.clone(), server.clone());
+            let connections = connections.clone();
             async move {
-                let result = proxy.pass(request, scheme, &server).await;
-                Ok::<_, Infallible>(result.unwrap_or_else(|refusal| proxy.refuse(refusal)))
+                let result = proxy.pass(request, scheme, &server, &connections).await;
+                or_hang_up(result.unwrap_or_else(|refusal| proxy.refuse(refusal)))
             }
         });
         let http = http_builder();
-        http.serve_connection_with_upgrades(TokioIo::new(stream), service)
+        http.serve_connection_with_upgrades(TokioIo::new(Lenient::new(stream)), service)
             .await
             .map_err(io::Error::other)
     }

@@ -10,10 +10,12 @@ use http::{HeaderValue, Method, Request, Response, header};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tower::Service;
 
-use super::dialer::{Dialer, Proxies};
+use super::dialer::Dialer;
+use super::proxies::{Proxies, ProxyRules};
+use super::raw_target::RawTarget;
 use super::reuse::EarlyCloses;
 use crate::{Body, BoxError, Error, Pacer};
 
@@ -34,6 +36,7 @@ struct Pools {
     unpooled: Client<Dialer, Body>,
     /// HTTP/2 has no `Upgrade`, and no `Host` apart from the target's.
     http1_only: Client<Dialer, Body>,
+    /// It offers only HTTP/1.1.
     dialer: Dialer,
     early_closes: Arc<EarlyCloses>,
     proxies: Arc<Proxies>,
@@ -46,19 +49,16 @@ pub struct Sending(ResponseFuture);
 impl Connections {
     /// Connections that suit this pacer's timeout. Fails if the system has no TLS roots.
     pub fn new(pacer: &Pacer) -> Result<Self, Error> {
-        Self::through(Proxies::from_system(false), pacer)
+        Self::through(ProxyRules { covers_loopback: false, reads_all_proxy: true }, pacer)
     }
 
-    /// The same, except that loopback too goes through the system's proxy unless `NO_PROXY` names
-    /// it, as in curl and Python.
-    pub fn proxying_loopback(pacer: &Pacer) -> Result<Self, Error> {
-        Self::through(Proxies::from_system(true), pacer)
-    }
-
-    fn through(proxies: Proxies, pacer: &Pacer) -> Result<Self, Error> {
+    /// The same, for requests that are passed on as another program would have sent them.
+    #[doc(hidden)]
+    pub fn through(rules: ProxyRules, pacer: &Pacer) -> Result<Self, Error> {
         // Connecting gives up first, in time to know that the request never left.
         let timeout = CONNECT_TIMEOUT.min(pacer.0.config.timeout(&Method::GET).mul_f64(0.9));
-        let (early_closes, proxies) = (Arc::<EarlyCloses>::default(), Arc::new(proxies));
+        let early_closes = Arc::<EarlyCloses>::default();
+        let proxies = Arc::new(Proxies::from_system(rules));
         let tls = super::tls::config(&pacer.0.config.settings);
         let tls = tls.map_err(|cause| Error::invalid(format!("TLS cannot be set up: {cause}")))?;
         let [dialer, without_http2] = [true, false].map(|offers_http2| {
@@ -69,13 +69,17 @@ impl Connections {
         // Copying a body beside its head is cheaper than a vectored write, for all but large ones.
         client.http1_writev(false);
         let pooled = client.build(dialer.clone());
-        let http1_only = client.build(without_http2);
-        let unpooled = client.pool_max_idle_per_host(0).build(dialer.clone());
+        let http1_only = client.build(without_http2.clone());
+        let unpooled = client.pool_max_idle_per_host(0).build(dialer);
+        let dialer = without_http2;
         Ok(Self(Arc::new(Pools { pooled, unpooled, http1_only, dialer, early_closes, proxies })))
     }
 
     /// A bare connection to a server, for a tunnel.
-    pub async fn open(&self, server: Authority) -> Result<TcpStream, BoxError> {
+    pub async fn open(
+        &self,
+        server: Authority,
+    ) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>, BoxError> {
         self.0.dialer.open(server).await
     }
 
@@ -84,6 +88,13 @@ impl Connections {
         let pools = &*self.0;
         if let Some(credential) = pools.proxies.credential_for(request.uri()) {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, credential);
+        }
+        if let Some(target) = request.extensions_mut().remove::<RawTarget>() {
+            let mut dialer = pools.dialer.clone();
+            dialer.raw_target = Some(target);
+            let mut client = Client::builder(TokioExecutor::new());
+            client.pool_max_idle_per_host(0).http1_writev(false);
+            return Sending(client.build(dialer).request(request));
         }
         let (headers, uri) = (request.headers(), request.uri());
         let is_other = |host: &HeaderValue| uri.authority().is_some_and(|it| host != it.as_str());

@@ -2,6 +2,8 @@
 
 mod connections;
 mod dialer;
+mod proxies;
+mod raw_target;
 mod redirect;
 mod request;
 mod response;
@@ -16,6 +18,9 @@ use http_body::Body as _;
 use crate::driver::{Failure, Transport};
 use crate::{Body, Error, Pacer};
 pub use connections::{Connections, Sending};
+pub use proxies::ProxyRules;
+pub(crate) use proxies::UnreadableProxy;
+pub use raw_target::RawTarget;
 pub use request::Request;
 pub use response::Response;
 

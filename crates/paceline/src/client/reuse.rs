@@ -17,6 +17,8 @@ use parking_lot::RwLock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
+use super::raw_target::RawTarget;
+
 /// Any server may close a connection once. This many closes show a habit.
 const HABIT: u32 = 2;
 /// How long closes are remembered. A restart also closes connections, and must be forgiven.
@@ -37,6 +39,8 @@ pub(super) struct Watched<S> {
     server: Option<Authority>,
     has_answered: bool,
     early_closes: Arc<EarlyCloses>,
+    /// Taken once it has been written.
+    pub(super) raw_target: Option<Box<RawTarget>>,
 }
 
 impl EarlyCloses {
@@ -62,7 +66,7 @@ impl<S> Watched<S> {
         early_closes: Arc<EarlyCloses>,
     ) -> Self {
         let server = uri.into_parts().authority.filter(|_| !connected.is_negotiated_h2());
-        Self { stream, connected, server, has_answered: false, early_closes }
+        Self { stream, connected, server, has_answered: false, early_closes, raw_target: None }
     }
 
     fn on_close(&mut self) {
@@ -101,7 +105,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.get_mut().stream).poll_write(cx, bytes)
+        let Self { stream, raw_target, .. } = self.get_mut();
+        let Some(target) = raw_target else { return Pin::new(stream).poll_write(cx, bytes) };
+        let written = ready!(target.poll_write(Pin::new(stream), cx, bytes));
+        *raw_target = None;
+        Poll::Ready(written)
     }
 
     fn poll_write_vectored(

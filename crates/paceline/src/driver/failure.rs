@@ -83,6 +83,7 @@ impl Run<'_> {
         if let Some((response, signal)) = self.last.take().map(|last| *last) {
             error.0.is_repeatable &= !signal.key_released;
             error.0.is_transient = signal.retry;
+            error.0.was_refused = signal.throttled();
             error.0.effective_status = Some(signal.effective_status);
             error.0.api = self.masked_api(signal.error);
             error.0.response = Some(response);

@@ -6,6 +6,7 @@ mod exchange;
 mod failure;
 mod observe;
 mod setback;
+mod tracking;
 mod transport;
 
 use std::pin::pin;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{Either, select};
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use paceline_core::judge::Judge;
 use paceline_core::{
     Attempts, Idempotency, Next, Outcome, PermitRequest, Profile, RequestParts, ScopeLabel, Signal,
@@ -32,6 +33,7 @@ use crate::{
 };
 
 use authorize::Authorizer;
+use tracking::Tracking;
 pub(crate) use transport::{Failure, Reach, Transport};
 
 /// How often one attempt is handed to a new connection after HTTP/2 has turned it away. A server
@@ -78,6 +80,9 @@ struct Run<'a> {
     last: Option<Box<(Response<Bytes>, Signal)>>,
     authorizer: Authorizer<'a>,
     log: Option<CallLog<'a>>,
+    /// The time spent in the queue and between attempts.
+    waited: Duration,
+    tracking: Tracking,
 }
 
 /// What follows an attempt.
@@ -112,18 +117,22 @@ pub(crate) async fn drive<T: Transport>(
     if run.config.only_observes {
         return Box::pin(run.observe(transport)).await;
     }
-    if !run.profile.is_idempotent(run.call.method) && !run.call.options.is_read {
-        run.call.headers.entry(run.profile.key_header()).or_insert_with(new_key);
-    }
+    run.begin();
+    let mut waiting_since = run.started;
     loop {
         let acquired = unless_cancelled(hook, pin!(run.queue.acquire(&run.waiter))).await;
         let permit = acquired.unwrap_or(Err(AcquireError::Stopped));
         let permit = permit.map_err(|cause| run.not_acquired(cause))?;
+        run.waited += permit.granted.saturating_sub(waiting_since);
         // Boxed, so that a call which only waits takes less memory.
         let wait = match Box::pin(run.attempt(permit, &mut transport)).await? {
             Step::Done(response, report) => return Ok((response, report)),
             Step::Again(wait) => wait,
         };
+        if !run.is_still_wanted() {
+            return Err(run.not_acquired(AcquireError::Stopped));
+        }
+        waiting_since = run.queue.now();
         if let Some(hook) = hook.filter(|_| !run.attempts.may_have_run()) {
             hook.after_refusal();
         }
@@ -179,6 +188,7 @@ impl<'a> Run<'a> {
                 .or(config.settings.priority)
                 .unwrap_or(Priority::Normal),
             deadline: last_departure,
+            patience: call.options.patience.map(|it| it.min(FOREVER)),
             backlog: call.options.backlog.unwrap_or(0),
             is_whole_backlog: call.options.backlog.is_some(),
             ..PermitRequest::default()
@@ -218,6 +228,8 @@ impl<'a> Run<'a> {
             last: None,
             authorizer,
             log,
+            waited: Duration::ZERO,
+            tracking: Tracking::default(),
         }
     }
 
@@ -251,6 +263,7 @@ impl<'a> Run<'a> {
             return Err(self.error(ErrorKind::Stopped, &cause.to_string()));
         }
         permit.depart();
+        self.track_departure();
         if self.attempts.may_be_paid_already() && !self.last_was_refused() {
             self.pacer.count_repeated_model_call();
         }
@@ -258,6 +271,7 @@ impl<'a> Run<'a> {
             log.depart(sent);
         }
         let result = within(deadline, pin!(self.exchange(transport, headers))).await;
+        self.track_arrival();
         let Some(result) = result else {
             self.attempts.after(sent, Outcome::Abandoned, false);
             self.record_failure(sent, "the deadline passed".into(), true);
@@ -301,6 +315,7 @@ impl<'a> Run<'a> {
         self.end_attempt(Some((&signal, response.headers(), &plain)));
         if signal.verdict == Verdict::Accepted {
             response.body_mut().slot = reported.slot;
+            self.track_delivery(signal.verdict);
             let report = self.report(signal, self.history.len() + 1, false);
             return Ok(Step::Done(
                 response,
@@ -336,6 +351,7 @@ impl<'a> Run<'a> {
             return Err(self.final_answer(&signal, obstacle));
         }
         response.body_mut().slot = reported.slot;
+        self.track_delivery(signal.verdict);
         let in_doubt = self.attempts.is_in_doubt();
         Ok(Step::Done(response, self.report(signal, self.history.len(), in_doubt)))
     }
@@ -352,14 +368,19 @@ impl<'a> Run<'a> {
             permit.report(Outcome::Unused, false);
             return Ok(Duration::ZERO);
         }
-        if failure.reach == Reach::Untrusted {
+        let is_nobody_there = failure.reach == Reach::NeverLeft
+            && self.call.options.client.is_unchanged
+            && !self.queue.has_answered();
+        if is_nobody_there || matches!(failure.reach, Reach::Untrusted | Reach::Misrouted) {
             permit.report(Outcome::Unused, false);
-            let cause = crate::error::describe(&*failure.cause);
-            let message =
-                format!("TLS with {} failed: {cause}. {}", self.call.target, failure.advice());
-            let message = message.trim_end();
+            let cause = self.secrets().mask(&crate::error::describe(&*failure.cause)).into_owned();
+            let message = if failure.reach == Reach::Untrusted {
+                format!("TLS with {} failed: {cause}. {}", self.call.target, failure.advice())
+            } else {
+                cause.clone()
+            };
             self.record_failure(sent, cause, false);
-            return Err(self.error(ErrorKind::Unreachable, message));
+            return Err(self.error(ErrorKind::Unreachable, message.trim_end()));
         }
         let outcome =
             if failure.reach == Reach::Unknown { Outcome::Lost } else { Outcome::Unreachable };
@@ -387,7 +408,8 @@ impl<'a> Run<'a> {
             .request
             .deadline
             .is_some_and(|deadline| self.queue.now() + wait >= deadline);
-        let is_long = is_late || wait > self.config.max_wait();
+        let patience = self.waiter.request.patience.unwrap_or(self.config.max_wait());
+        let is_long = is_late || wait > patience;
         let why = self.call.body.spent().or(is_long.then_some("the wait would be too long"))?;
         Some(format!("not retried, because {why}"))
     }
@@ -417,6 +439,8 @@ impl<'a> Run<'a> {
             api: self.masked_api(signal.error),
             attempts,
             outcome_unknown,
+            waited: self.waited,
+            retries_are_spent: self.retries_are_spent(),
             judgement: None,
         }
     }
@@ -426,6 +450,7 @@ impl Drop for Run<'_> {
     /// A caller that gave up, or ran out of time, has had no answer.
     fn drop(&mut self) {
         self.end_attempt(None);
+        self.track_end();
     }
 }
 
@@ -452,10 +477,4 @@ async fn within<T>(
         Some(deadline) => Box::pin(tokio::time::timeout_at(deadline, work)).await.ok(),
         None => Some(work.await),
     }
-}
-
-fn new_key() -> HeaderValue {
-    let mut buffer = uuid::Uuid::encode_buffer();
-    let key = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
-    HeaderValue::from_str(key).expect("a UUID is ASCII")
 }

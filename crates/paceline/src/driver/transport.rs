@@ -32,6 +32,9 @@ pub(crate) enum Reach {
     NeverLeft,
     /// One side turned down the other's certificate, and will again.
     Untrusted,
+    /// The proxy to use cannot be read from the environment.
+    #[cfg_attr(not(feature = "client"), expect(dead_code))]
+    Misrouted,
     /// A connection ended before the request was written, or HTTP/2 says that it was not processed.
     Unprocessed,
     /// The server may have carried it out.
@@ -66,6 +69,10 @@ fn io_kind(error: &(dyn std::error::Error + 'static)) -> Option<io::ErrorKind> {
 }
 
 fn reach_shown_by(error: &(dyn std::error::Error + 'static)) -> Option<Reach> {
+    #[cfg(feature = "client")]
+    if causes(error).any(|cause| cause.is::<crate::client::UnreadableProxy>()) {
+        return Some(Reach::Misrouted);
+    }
     #[cfg(feature = "hyper-errors")]
     {
         use hyper_util::client::legacy::Error as ClientError;

@@ -7,6 +7,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::{BoxError, Response};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SAMPLE_ROWS: usize = 100;
 /// Each row repeats the names, so a small page with long ones could fill the memory.
 const MAX_JSON: usize = 512 << 20;
 
@@ -60,9 +61,14 @@ fn from_csv(bytes: &[u8], encoding: &'static Encoding) -> Result<Box<RawValue>, 
     let reader =
         |delimiter| csv::ReaderBuilder::new().delimiter(delimiter).from_reader(text.as_bytes());
     let width = |delimiter: &u8| reader(*delimiter).headers().map_or(0, csv::StringRecord::len);
-    let mut reader = reader(DELIMITERS.into_iter().rev().max_by_key(width).unwrap_or(b','));
+    let delimiter = DELIMITERS.into_iter().rev().max_by_key(width).unwrap_or(b',');
+    let filled = |row: &csv::StringRecord| row.iter().filter(|it| !it.trim().is_empty()).count();
+    // Empty columns pad a real header too, so it is measured against the rows below it.
+    let below = reader(delimiter).into_records().take(SAMPLE_ROWS).flatten();
+    let columns = below.map(|row| filled(&row)).max().unwrap_or(0);
+    let mut reader = reader(delimiter);
     let header = reader.headers()?;
-    let (named, columns) = (header.iter().filter(|it| !it.trim().is_empty()).count(), header.len());
+    let named = filled(header);
     if named * 2 < columns {
         let fault =
             format!("its first row names {named} of {columns} columns, so it may be a title");

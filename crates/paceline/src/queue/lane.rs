@@ -130,5 +130,6 @@ pub(super) fn too_long(
     let until = wait.until.filter(|_| wait.certain)?;
     let left = time_left(now, wait);
     let is_late = request.deadline.is_some_and(|deadline| until >= deadline);
-    (is_late || left > max_wait).then_some(AcquireError::TooLong(wait.reason, left))
+    (is_late || left > request.patience.unwrap_or(max_wait))
+        .then_some(AcquireError::TooLong(wait.reason, left))
 }

@@ -46,6 +46,8 @@ pub(crate) struct QuotaQueue {
     /// Places in the queue, which all of a pacer's quotas share.
     room: Arc<Semaphore>,
     warned_of_hint: AtomicBool,
+    /// When a caller was last told of a long wait.
+    last_notice: Mutex<Option<Instant>>,
     sharing: Option<Sharing>,
     this: Weak<Self>,
 }
@@ -122,6 +124,7 @@ impl QuotaQueue {
             stopped: Notify::new(),
             room,
             warned_of_hint: AtomicBool::new(false),
+            last_notice: Mutex::default(),
             sharing,
             this: this.clone(),
         })
@@ -142,6 +145,10 @@ impl QuotaQueue {
 
     pub(crate) fn clearings(&self) -> u32 {
         self.state.lock().backend.view(self.now()).0.clearings()
+    }
+
+    pub(crate) fn has_answered(&self) -> bool {
+        self.state.lock().backend.view(self.now()).0.has_answered()
     }
 
     pub(crate) fn take_place(&self) -> u64 {
@@ -238,6 +245,16 @@ impl QuotaQueue {
     /// Whether this is the first unreadable hint on this quota.
     pub(crate) fn first_bad_hint(&self) -> bool {
         !self.warned_of_hint.swap(true, Ordering::Relaxed)
+    }
+
+    /// Whether a caller may be told of a long wait, which one of them is in each `interval`.
+    pub(crate) fn take_notice(&self, interval: Duration) -> bool {
+        let mut last = self.last_notice.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= interval);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 
     pub(crate) fn stop(&self) {

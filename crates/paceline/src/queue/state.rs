@@ -316,7 +316,8 @@ impl State {
     fn with_backlog(&self, request: PermitRequest, behind: usize) -> PermitRequest {
         let is_whole_backlog = request.is_whole_backlog && self.lanes.len() <= 1;
         let backlog = if is_whole_backlog { request.backlog.max(behind) } else { behind };
-        PermitRequest { backlog, is_whole_backlog, patience: Some(self.max_wait), ..request }
+        let patience = request.patience.or(Some(self.max_wait));
+        PermitRequest { backlog, is_whole_backlog, patience, ..request }
     }
 
     fn decide(
@@ -352,14 +353,13 @@ impl State {
             Decision::Wait(wait) if wait.reason == Reason::Outage && wait.certain => {
                 let (down, left) =
                     (self.backend.outage(now).unwrap_or_default(), time_left(now, &wait));
-                match () {
-                    () if self.backend.view(now).0.is_unreachable() => {
-                        Ok(Err(AcquireError::Unreachable))
-                    }
-                    () if left <= self.max_wait && down + left > self.max_wait => {
-                        Ok(Err(AcquireError::Down(down)))
-                    }
-                    () => Err(wait),
+                let patience = request.patience.unwrap_or(self.max_wait);
+                if self.backend.view(now).0.is_unreachable() {
+                    Ok(Err(AcquireError::Unreachable))
+                } else if left <= patience && down + left > patience {
+                    Ok(Err(AcquireError::Down(down)))
+                } else {
+                    Err(wait)
                 }
             }
             Decision::Wait(wait) => Err(wait),

@@ -23,3 +23,29 @@ pub struct QuotaStatus {
     /// Seconds by which the server's clock is ahead of ours.
     pub skew_s: Option<f64>,
 }
+
+impl QuotaStatus {
+    /// As the Python and Node packages show it. Times are in seconds.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> serde_json::Value {
+        let limits = self.limits.iter().map(|it| {
+            serde_json::json!({
+                "name": it.name,
+                "scope": it.scope,
+                "unit": it.unit,
+                "limit": it.limit,
+                "remaining": it.remaining,
+                "reset": it.reset.map(|time| time.as_secs_f64()),
+            })
+        });
+        serde_json::json!({
+            "name": self.name,
+            "limits": limits.collect::<Vec<_>>(),
+            "in_flight": self.in_flight,
+            "waiting": self.waiting,
+            "reason": self.wait.map(|(reason, _)| reason),
+            "wait": self.wait.and_then(|(_, left)| Some(left?.as_secs_f64())),
+            "refusals": self.refusals,
+        })
+    }
+}

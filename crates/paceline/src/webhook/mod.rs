@@ -159,7 +159,7 @@ impl Verifier {
                 _ => {}
             }
         }
-        let kind = scheme.type_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
+        let kind = scheme.type_headers().find_map(|name| headers.get(name)?.to_str().ok());
         Ok(Event::of(scheme, (id, kind), json, body))
     }
 

@@ -45,7 +45,7 @@ pub struct Scheme {
     pub tolerance: Option<Duration>,
     /// The field that holds the event's type.
     pub type_field: Option<String>,
-    /// The header that does.
+    /// The header that does. It may also come with no `x-` before its name.
     pub type_header: Option<String>,
     /// Further headers to pass on to the handler.
     #[serde(default)]
@@ -98,6 +98,12 @@ pub enum Encoding {
 }
 
 impl Scheme {
+    /// The names under which the type's header may come. Vendors are dropping `X-` (RFC 6648).
+    pub fn type_headers(&self) -> impl Iterator<Item = &str> {
+        let name = self.type_header.as_deref();
+        name.into_iter().chain(name.and_then(|name| name.strip_prefix("x-")))
+    }
+
     /// What makes it unusable or unsafe, if anything.
     pub(crate) fn flaw(&self) -> Option<&'static str> {
         let signs = |part| self.signed_before_body.contains(part);

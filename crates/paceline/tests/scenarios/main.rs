@@ -2,10 +2,12 @@
 //!
 //! Most run in virtual time through the tower layer. Those about sockets use the ready client.
 
+mod caller_retries;
 mod cancellation;
 mod classes;
 mod costs;
 mod mock;
+mod priorities;
 mod profiles;
 mod reading;
 mod scopes;

@@ -162,6 +162,17 @@ impl Api {
         self.pacer.layer().layer(server).oneshot(request)
     }
 
+    /// As a proxy sends it, for a caller with timeouts and retries of its own.
+    pub(crate) fn relay(&self, request: Request<Body>) -> impl Future<Output = Answer> + use<> {
+        let (api, pacer) = (self.clone(), self.pacer.clone());
+        let server = tower::service_fn(move |request| api.clone().serve(request));
+        async move {
+            let (mut response, report) = pacer.relay(server, request, Options::new()).await?;
+            response.extensions_mut().insert(report);
+            Ok(response)
+        }
+    }
+
     pub(crate) fn get(&self) -> impl Future<Output = Answer> + use<> {
         self.get_with(URL, Options::new())
     }

@@ -1,4 +1,4 @@
-//! The hosts that a forward proxy paces.
+//! The hosts whose requests are paced, in a program that also calls others.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,8 +6,11 @@ use std::str::FromStr;
 
 use http::uri::Authority;
 
+use crate::target::{Target, parse_url};
+
 /// A host's name or address, `*.NAME` for the names under it, or `*` for all. Each may have a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct HostPattern {
     /// In lower case. An IPv6 address keeps its brackets.
     name: String,
@@ -20,7 +23,16 @@ impl HostPattern {
         (!self.name.starts_with('*')).then(|| format!("https://{self}"))
     }
 
-    pub(super) fn matches(&self, host: &str, port: u16) -> bool {
+    /// Whether any of these patterns names the host of this URL. The error says how to write one.
+    pub fn any_covers(patterns: &[String], url: &str) -> Result<bool, &'static str> {
+        let patterns: Vec<Self> = patterns.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
+        let Ok(url) = parse_url(url) else { return Ok(false) };
+        let target = Target::of_url(&url);
+        Ok(patterns.iter().any(|pattern| pattern.matches(target.host, target.port)))
+    }
+
+    /// Whether it names this host on this port.
+    pub fn matches(&self, host: &str, port: u16) -> bool {
         self.port.is_none_or(|own| own == port) && self.matches_name(host)
     }
 
@@ -30,7 +42,7 @@ impl HostPattern {
     }
 
     /// Whether an entry of `NO_PROXY` might, as some program reads it, exempt one of its hosts.
-    pub(super) fn may_be_exempt_by(&self, entry: &str) -> bool {
+    pub fn may_be_exempt_by(&self, entry: &str) -> bool {
         let entry = entry.trim().trim_start_matches(['*', '.']).to_ascii_lowercase();
         let name = self.name.trim_start_matches(['*', '.']);
         if let Ok(address) = name.trim_matches(['[', ']']).parse::<IpAddr>() {

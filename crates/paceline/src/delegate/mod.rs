@@ -1,24 +1,32 @@
 //! Calls whose attempts another HTTP client makes, as in the Python and Node packages.
 
+mod notice;
+mod refusal;
+
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, HeaderName, Method, Response, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
 use http_body::Frame;
 use parking_lot::Mutex;
 
+use crate::caller_retry::{Fingerprint, KEEP_READ, Tracker};
 use crate::driver::{Call, Delivery, Failure, Reach, Transport, drive};
+use crate::options::is_steering;
 use crate::queue::Slot;
 use crate::response::{ReadMode, bytes_to_read};
 use crate::target::{Target, parse_url};
 use crate::traffic::{Recorder, Role};
-use crate::{Body, Error, Options, Pacer, Settings, Store};
+use crate::{Body, Error, Options, Pacer, Preset, Settings, Store};
+pub use notice::LongWait;
+use notice::NoticeTimer;
 
 /// A program's own threads or tasks bound its requests, so the pacer seldom needs to.
 const CONCURRENCY: usize = 1024;
@@ -47,6 +55,16 @@ pub struct Delegated {
     mailbox: Arc<Mutex<Mailbox>>,
     /// The place in flight of an event stream that is still being read.
     slot: Option<Box<Slot>>,
+    pacer: Pacer,
+    tracker: Arc<Tracker>,
+    steering: Vec<HeaderName>,
+    is_unchanged: bool,
+    user_agent: Option<HeaderValue>,
+    /// The caller's number for the abandoned call that this one repeats.
+    repeats: Option<u64>,
+    for_response: HeaderMap,
+    timer: NoticeTimer,
+    long_wait: Option<LongWait>,
 }
 
 /// What the caller of a [`Delegated`] is to do.
@@ -56,11 +74,23 @@ pub enum Step {
     Send(HeaderMap),
     /// Hand on the last response.
     Deliver {
-        /// It is a failure that a further retry would only multiply, or could repeat.
+        /// It is a failure that a further retry would only multiply.
         is_final: bool,
         /// Pass its body through [`Delegated::on_data`], and drop the call when that ends.
         watches_body: bool,
     },
+}
+
+/// What is known of the client that makes a call's attempts.
+#[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
+pub struct ClientTraits {
+    /// It retries failures, so they are left to it. It would also have sat out a long
+    /// `Retry-After`, so its calls wait as long as a job's do.
+    pub retries_itself: bool,
+    /// It was written with no thought of Paceline. It knows none of its errors, and it may try an
+    /// address only to see whether anything is there.
+    pub is_unchanged: bool,
 }
 
 /// Why an attempt brought no response.
@@ -116,24 +146,68 @@ impl Pacer {
         headers: HeaderMap,
         body: Option<Bytes>,
     ) -> Result<Delegated, Error> {
-        let (pacer, url, mailbox) = (self.clone(), parse_url(url)?, Arc::default());
+        self.delegate_to(ClientTraits::default(), method, url, headers, body)
+    }
+
+    /// The same, for a client of which more is known.
+    #[doc(hidden)]
+    pub fn delegate_to(
+        &self,
+        client: ClientTraits,
+        method: Method,
+        url: &str,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<Delegated, Error> {
+        let url = parse_url(url)?;
+        let mut body = body.map_or_else(|| Body::once(String::new()), Body::from);
+        let tracker = Arc::<Tracker>::default();
+        let mut options = Options::new();
+        options.tracker = Some(tracker.clone());
+        options.client = client;
+        if client.retries_itself && self.0.config.settings.max_wait.is_none() {
+            options.patience = Some(Preset::Background.max_wait());
+        }
+        let steering = headers.keys().filter(|name| is_steering(name)).cloned().collect();
+        let options = options.steered_by(&mut headers).map_err(Error::invalid)?;
+
+        let mut repeats = None;
+        if self.0.retries.has_abandoned() {
+            let request = Fingerprint::of(self, &method, &Target::of_url(&url), &headers, &body);
+            let earlier = request.and_then(|it| self.0.retries.take_over(it));
+            repeats = earlier.map(|(_, number)| number);
+        }
+        let user_agent = headers.get(header::USER_AGENT).cloned();
+        let (pacer, mailbox) = (self.clone(), Arc::default());
         let own_headers = headers.keys().cloned().collect();
         let caller = Caller { mailbox: Arc::clone(&mailbox), own_headers };
-        let mut body = body.map_or_else(|| Body::once(String::new()), Body::from);
         let driving = async move {
             let call = Call {
                 method: &method,
                 target: Target::of_url(&url),
                 headers,
                 body: &mut body,
-                options: &Options::new(),
+                options: &options,
                 reading: ReadMode::Given,
                 strict: false,
                 judge: None,
             };
             drive(&pacer, Box::new(call), caller).await
         };
-        Ok(Delegated { driving: Some(Box::pin(driving)), mailbox, slot: None })
+        Ok(Delegated {
+            driving: Some(Box::pin(driving)),
+            mailbox,
+            slot: None,
+            pacer: self.clone(),
+            tracker,
+            steering,
+            is_unchanged: client.is_unchanged,
+            user_agent,
+            repeats,
+            for_response: HeaderMap::new(),
+            timer: NoticeTimer::default(),
+            long_wait: None,
+        })
     }
 }
 
@@ -147,7 +221,12 @@ impl Delegated {
         if let Some(headers) = self.mailbox.lock().to_send.take() {
             return Poll::Ready(Ok(Step::Send(headers)));
         }
-        let ending = ready!(polled);
+        let Poll::Ready(ending) = polled else {
+            if let Some(wait) = self.timer.poll(cx, &self.tracker) {
+                self.long_wait = Some(wait);
+            }
+            return Poll::Pending;
+        };
         self.driving = None;
         let (mut response, report) = ending?;
         let kind = response.headers().get(header::CONTENT_TYPE);
@@ -155,10 +234,56 @@ impl Delegated {
         if kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
             self.slot = response.body_mut().slot.take();
         }
-        Poll::Ready(Ok(Step::Deliver {
-            is_final: report.forbids_retry(false),
-            watches_body: self.slot.is_some(),
-        }))
+        self.for_response.extend(report.wait_header());
+        let is_final = report.retries_are_spent;
+        if is_final {
+            self.for_response.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
+        Poll::Ready(Ok(Step::Deliver { is_final, watches_body: self.slot.is_some() }))
+    }
+
+    /// The request's `Paceline-*` headers. They have been obeyed, so leave them out of each attempt.
+    pub fn headers_to_remove(&self) -> &[HeaderName] {
+        &self.steering
+    }
+
+    /// Headers to add to the response that is delivered.
+    pub fn headers_for_response(&self) -> &HeaderMap {
+        &self.for_response
+    }
+
+    /// A wait to tell the user of. Ask whenever [`poll_step`](Self::poll_step) is pending.
+    pub fn take_long_wait(&mut self) -> Option<LongWait> {
+        self.long_wait.take()
+    }
+
+    /// The response to give in place of this error, if it is a spent limit and the caller is an
+    /// SDK or knows nothing of Paceline.
+    pub fn response_for(&self, error: &Error) -> Option<Response<Bytes>> {
+        if self.is_unchanged || self.user_agent.as_ref().is_some_and(refusal::is_sdk) {
+            return refusal::response_for(error);
+        }
+        None
+    }
+
+    /// Whether the attempt that was just asked for should outlive a caller that gives up.
+    pub fn is_worth_finishing(&self) -> bool {
+        self.tracker.0.lock().flight.is_some()
+    }
+
+    /// Says that the caller has given up. If this returns a time, let the attempt in flight go on,
+    /// and keep it under `number` for that long. Otherwise cancel it.
+    pub fn abandon(&self, number: u64) -> Option<Duration> {
+        let unfinished = self.tracker.abandon()?;
+        // Even a write is kept no longer than this, since it keeps its program from ending.
+        self.pacer.0.retries.keep(unfinished.request, self.tracker.clone(), number, KEEP_READ);
+        Some(KEEP_READ)
+    }
+
+    /// The number of an [abandoned](Self::abandon) call that this one repeats. Wait for that
+    /// call's answer, and go on with this one only if it brings none.
+    pub fn repeats(&self) -> Option<u64> {
+        self.repeats
     }
 
     /// Reports a response's head. If this returns more than 0, read the body until you have that
