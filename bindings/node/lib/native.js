@@ -1,41 +1,42 @@
 // The Rust code, which makes every decision. src/lib.rs describes these calls.
-import { createRequire } from "node:module";
 
 /** @typedef {number} Call */
+
+function load() {
+  try {
+    // By name and at run time, so that a bundle finds it too if the package is installed.
+    return require("node:module").createRequire(__filename)("paceline/addon");
+  } catch (/** @type {any} */ cause) {
+    if (cause.code === "ERR_DLOPEN_FAILED") throw cause;
+    throw new Error(
+      'Paceline has native code, which cannot be bundled. Mark it as external: --external:paceline for esbuild, externals: { paceline: "commonjs paceline" } for webpack, external: ["paceline"] for Rollup or Vite, serverExternalPackages: ["paceline"] for Next.js',
+      { cause },
+    );
+  }
+}
 
 /**
  * @type {{
  *   pacerFor(settings: string): number,
- *   begin(call: Call, pacer: number, method: string, url: string, headers: string, body: string | Uint8Array | null): void,
+ *   timeoutOf(pacer: number): number | null,
+ *   covers(hosts: string[], url: string): boolean,
+ *   begin(call: Call, pacer: number, isUnchanged: boolean, method: string, url: string, headers: string, body: string | Uint8Array | null): Call | null,
  *   poll(call: Call): string | number | null,
  *   due(call: Call): Promise<void>,
+ *   longWait(call: Call): string | null,
+ *   responseHeaders(call: Call): string,
  *   onHead(call: Call, status: number, headers: string): number,
  *   onStart(call: Call, start: Uint8Array, isWhole: boolean): void,
  *   onFailure(call: Call, kind: string, cause: string): void,
  *   onData(call: Call, piece: Uint8Array): void,
+ *   abandon(call: Call): number | null,
  *   end(call: Call): void,
+ *   status(): string,
  *   close(): void,
  * }}
  */
-export const native = createRequire(import.meta.url)("../native/addon.node");
-
-export const IS_FINAL = 1;
-export const WATCHES_BODY = 2;
+const native = load();
 
 process.on("exit", () => native.close());
 
-/** @type {(headers: Headers, skipped?: string) => string} */
-export function packHeaders(headers, skipped) {
-  let text = "";
-  for (const [name, value] of headers) {
-    if (name !== skipped) text += `${name}\n${value}\n`;
-  }
-  return text;
-}
-
-/** @type {(headers: Headers | undefined, packed: string) => Headers} */
-export function withHeaders(headers, packed) {
-  const [all, lines] = [new Headers(headers), packed.split("\n")];
-  for (let at = 0; at + 1 < lines.length; at += 2) all.set(lines[at], lines[at + 1]);
-  return all;
-}
+module.exports = { native, HAS_HEADERS: 1, WATCHES_BODY: 2 };

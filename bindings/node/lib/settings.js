@@ -1,5 +1,5 @@
 // Settings are camelCase here, and snake_case in the native code.
-import { native } from "./native.js";
+const { native } = require("./native.js");
 
 /** @type {(name: string) => string} */
 const toSnake = (name) => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
@@ -7,17 +7,20 @@ const toSnake = (name) => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerC
 const toCamel = (name) => name.replace(/_([a-z])/g, (_, letter) => letter.toUpperCase());
 
 /**
- * The number of the pacer with these settings. Equal ones share a pacer.
- * @type {(settings: import("../index.d.ts").Settings) => number}
+ * Equal settings share a pacer.
+ * @type {(settings: import("../index.d.ts").Settings, isUnchanged: boolean) => import("./dispatch.js").Pacing}
  */
-export function pacerFor(settings) {
+function pacingFor(settings, isUnchanged) {
   const entries = Object.entries(settings).sort();
   const json = JSON.stringify(Object.fromEntries(entries.map(([key, it]) => [toSnake(key), it])));
   try {
-    return native.pacerFor(json);
+    const pacer = native.pacerFor(json);
+    return { pacer, timeout: native.timeoutOf(pacer), isUnchanged };
   } catch (/** @type {any} */ error) {
     const [key, cause] = JSON.parse(error.message);
     const named = cause.replace(/`\w+`/g, toCamel);
     throw new TypeError(key ? `${toCamel(key)}: ${named}` : named);
   }
 }
+
+module.exports = { pacingFor };

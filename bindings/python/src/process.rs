@@ -60,9 +60,12 @@ impl Process {
         Ok(pacer)
     }
 
+    pub(crate) fn pacers(&self) -> Vec<Pacer> {
+        lock(&self.pacers).values().cloned().collect()
+    }
+
     pub(crate) fn close(&self) {
-        let pacers: Vec<_> = lock(&self.pacers).values().cloned().collect();
-        pacers.iter().for_each(|pacer| self.runtime.block_on(pacer.close()));
+        self.pacers().iter().for_each(|pacer| self.runtime.block_on(pacer.close()));
     }
 }
 

@@ -1,6 +1,7 @@
 """Sends HTTP requests as fast as a rate-limited API allows, without being refused.
 
-Use `paceline.httpx.Transport`, `paceline.httpx.AsyncTransport` or `paceline.requests.Session`.
+Call `paceline.install()` to pace a whole program. To pace one client, use `paceline.httpx`,
+`paceline.requests` or `paceline.aiohttp`.
 """
 
 import importlib
@@ -14,21 +15,30 @@ from ._errors import (
     UnknownOutcomeError,
     UnreachableError,
 )
-from ._settings import Settings
+from ._install import install, uninstall
+from ._settings import Settings, options
+from ._status import LimitStatus, QuotaStatus, status, waited
 
 __all__ = [
     "Error",
+    "LimitStatus",
+    "QuotaStatus",
     "RateLimitedError",
     "Settings",
     "StoreError",
     "TooLargeError",
     "UnknownOutcomeError",
     "UnreachableError",
+    "install",
+    "options",
+    "status",
+    "uninstall",
+    "waited",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
     """Imports an adapter on first use, since its host library may not be installed."""
-    if name in ("httpx", "requests"):
+    if name in ("aiohttp", "httpx", "requests"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

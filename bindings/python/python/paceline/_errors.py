@@ -13,6 +13,9 @@ class Error(Exception):
     retry_after: float | None = None
     """The seconds until another try may succeed, if that is known."""
 
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A class that was made for a host library has no name to be found by in another process.
         is_joined = len(type(self).__bases__) == 2
@@ -57,15 +60,21 @@ def _joined(own: type, host: type) -> Any:
 
 
 def _restored(bases: tuple[type, ...], message: str) -> Any:
-    return (_joined(*bases) if len(bases) == 2 else bases[0])(message)
-
-
-def error_for(failure: _native.Failure, host: type[Exception], request: object) -> Error:
-    kind, message, retry_after = failure.args
-    bases: tuple[type, type] = KINDS.get(kind, Error), host
-    error: Error = _joined(*bases)(message, request=request)
-    error.retry_after = retry_after
+    """The host's constructor is not called, since each takes other arguments."""
+    kind = _joined(*bases) if len(bases) == 2 else bases[0]
+    error = kind.__new__(kind)
+    error.args = (message,)
     return error
+
+
+def error_for(
+    failure: _native.Failure, host: type[Exception], request: object, cause: Exception | None
+) -> Error:
+    kind, message, retry_after, _ = failure.args
+    error = _restored((KINDS.get(kind, Error), host), message)
+    vars(error).update({"response": None} | vars(cause or failure))
+    error.request, error.retry_after = request, retry_after
+    return error  # type: ignore[no-any-return]
 
 
 def is_caused_by(error: BaseException | None, *kinds: type[BaseException]) -> bool:

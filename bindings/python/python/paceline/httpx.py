@@ -1,21 +1,16 @@
-"""Transports for httpx, and for httpx2, which the OpenAI and Anthropic SDKs use.
-
-Neither is imported here. Each request shows which of them it belongs to.
-"""
+"""Transports for httpx, and for httpx2, which the OpenAI and Anthropic SDKs use."""
 
 from __future__ import annotations
 
+import copy
 import functools
-import sys
 import threading
-import urllib.request
 from typing import TYPE_CHECKING, Any
 
-from . import _native
-from ._errors import error_for, failure_kind
+from ._exchange import Pacing
+from ._httpx import AsyncHttpxExchange, HttpxExchange, library_of
+from ._imports import when_imported
 from ._settings import Settings, checked
-from ._streams import Resumed, resumed_type
-from ._waiting import next_step
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -26,141 +21,65 @@ __all__ = ["AsyncTransport", "Transport"]
 _EitherTransport: Any = object
 
 
-@functools.cache
-def _library_of(module: str) -> Any:
-    return sys.modules[module.partition(".")[0]]
-
-
-class _Exchange:
-    """One request and its attempts."""
-
-    def __init__(self, settings: str, request: Any) -> None:
-        self.request = request
-        self.library = _library_of(type(request).__module__)
-        self.response: Any = None
-        self.cause: Exception | None = None
-        url, headers = str(request.url), request.headers.raw
-        try:
-            self.call = _native.Call(settings, request.method, url, headers, self._body())
-        except _native.Failure as failure:
-            raise error_for(failure, self.library.UnsupportedProtocol, request) from None
-
-    def _body(self) -> bytes | None:
-        """None if it can be sent only once."""
-        stream = self.request.stream
-        if isinstance(stream, self.library.ByteStream):
-            return b"".join(stream)
-        # A multipart body is rewound for each attempt, if its files can be.
-        files = [field.file for field in getattr(stream, "fields", ()) if hasattr(field, "file")]
-        can_rewind = all(
-            isinstance(it, (bytes, str)) or getattr(it, "seekable", bool)() for it in files
-        )
-        return b"" if hasattr(stream, "fields") and can_rewind else None
-
-    def attempt(self, added: list[tuple[str, str]]) -> Any:
-        """The caller's own request is left alone, since httpx copies it for a redirect."""
-        own, self.response, self.cause = self.request, None, None
-        if not added:
-            return own
-        headers = [*own.headers.raw, *added]
-        return self.library.Request(
-            own.method, own.url, headers=headers, stream=own.stream, extensions=own.extensions
-        )
-
-    def on_head(self, response: Any) -> int:
-        self.response = response
-        return self.call.on_head(response.status_code, response.headers.raw, is_decoded=False)
-
-    def resume(self, base: type) -> Resumed:
-        stream = self.response.stream = resumed_type(base)(self.response.stream)
-        return stream
-
-    def on_failure(self, error: Exception) -> None:
-        """Raises any error that is not the network's."""
-        host = self.library
-        kinds = (host.NetworkError, host.TimeoutException, host.RemoteProtocolError)
-        early = (host.ConnectError, host.ConnectTimeout, host.PoolTimeout, host.ProxyError)
-        if not isinstance(error, kinds + early):
-            raise error
-        self.cause = error
-        kind = failure_kind(error, isinstance(error, early))
-        self.call.on_failure(kind, str(error) or type(error).__name__)
-
-    def deliver(self, is_final: bool, watches_body: bool, base: type) -> Any:
-        if is_final:
-            self.response.headers["x-should-retry"] = "false"
-        if watches_body:
-            self.resume(base).watcher = self.call
-        return self.response
-
-    def abandon(self, error: BaseException) -> BaseException:
-        self.call.close()
-        if not isinstance(error, _native.Failure):
-            return error
-        host = type(self.cause) if self.cause else self.library.TransportError
-        own = error_for(error, host, self.request)
-        own.__cause__ = self.cause
-        return own
-
-
 class _Paced(_EitherTransport):  # type: ignore[misc]
-    _default: str
+    _client_type: str
 
-    def __init__(self, transport: Any = None, **settings: Unpack[Settings]) -> None:
-        """`transport` makes the attempts. The default is httpx's own, with the system's proxy."""
-        self._settings, self._given = checked(settings), transport
-        self._by_origin: dict[tuple[str, bytes], Any] = {}
-        self._by_proxy: dict[str | None, Any] = {}
+    def __init__(
+        self,
+        transport: Any = None,
+        *,
+        proxy: Any = None,
+        trust_env: bool | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        """`transport` makes the attempts. The default is what the client would have used.
+
+        `proxy` and `trust_env` are as for a client, and stand in for the client's own.
+        """
+        self._pacing = Pacing(checked(settings))
+        self._given = transport
+        stated = {"proxy": proxy, "trust_env": trust_env}
+        self._options = {name: value for name, value in stated.items() if value is not None}
+        if transport is not None and self._options:
+            raise TypeError(f"give {min(self._options)} to the inner transport")
+        # Where this is no client's own transport, as in `mounts`, one is made to choose the route.
+        self._router: Any = None
         self._lock = threading.Lock()
+        _adapt_clients()
 
-    def _inner(self, exchange: _Exchange) -> Any:
-        url, host = exchange.request.url, exchange.library
-        if known := self._given or self._by_origin.get((url.scheme, url.raw_host)):
-            return known
-        # A client that is given a transport no longer looks for a proxy itself.
-        proxies = {} if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies()
-        proxy = proxies.get(url.scheme) or proxies.get("all")
+    def _inner(self, request: Any) -> Any:
+        if self._given is not None:
+            return self._given
         with self._lock:
-            if proxy not in self._by_proxy:
-                limits = host.Limits(max_connections=1024, max_keepalive_connections=100)
-                address = f"http://{proxy}" if proxy and "://" not in proxy else proxy
-                self._by_proxy[proxy] = getattr(host, self._default)(proxy=address, limits=limits)
-            return self._by_origin.setdefault((url.scheme, url.raw_host), self._by_proxy[proxy])
+            if self._router is None:
+                library = library_of(type(request))  # type: ignore[arg-type]
+                client_type = getattr(library, self._client_type)
+                self._router = client_type(limits=_limits(library), **self._options)
+        return self._router._transport_for_url(request.url)
+
+    def _around(self, inner: Any) -> Self:
+        twin = copy.copy(self)
+        twin._given = inner
+        return twin
 
     def _all_inner(self) -> list[Any]:
-        return [self._given] if self._given else list(self._by_proxy.values())
+        if self._given is not None:
+            return [self._given]
+        if self._router is None:
+            return []
+        return [self._router._transport, *filter(None, self._router._mounts.values())]
 
 
 class Transport(_Paced):
     """Paces a client: `httpx.Client(transport=paceline.httpx.Transport())`."""
 
-    _default = "HTTPTransport"
+    _client_type = "Client"
 
     def handle_request(self, request: Any) -> Any:
-        exchange = _Exchange(self._settings, request)
-        base = exchange.library.SyncByteStream
-        try:
-            while True:
-                added, is_final, watches_body = exchange.call.wait()
-                if added is None:
-                    return exchange.deliver(is_final, watches_body, base)
-                if exchange.response:
-                    exchange.response.close()
-                try:
-                    response = self._inner(exchange).handle_request(exchange.attempt(added))
-                    if wanted := exchange.on_head(response):
-                        body = exchange.resume(base)
-                        is_whole = body.read_start(wanted)
-                        exchange.call.on_start(body.start, is_whole)
-                except exchange.library.TransportError as error:
-                    exchange.on_failure(error)
-        except BaseException as error:  # noqa: BLE001
-            raised = exchange.abandon(error)
-            if exchange.response:
-                exchange.response.close()
-        raise raised
+        return HttpxExchange(self._pacing, request, self._inner(request).handle_request).run()
 
     def close(self) -> None:
+        self._pacing.close()
         for inner in self._all_inner():
             inner.close()
 
@@ -172,36 +91,16 @@ class Transport(_Paced):
 
 
 class AsyncTransport(_Paced):
-    """Paces a client in asyncio: `httpx.AsyncClient(transport=paceline.httpx.AsyncTransport())`."""
+    """Paces a client in asyncio or trio: `httpx.AsyncClient(transport=AsyncTransport())`."""
 
-    _default = "AsyncHTTPTransport"
+    _client_type = "AsyncClient"
 
     async def handle_async_request(self, request: Any) -> Any:
-        exchange = _Exchange(self._settings, request)
-        base = exchange.library.AsyncByteStream
-        try:
-            while True:
-                added, is_final, watches_body = await next_step(exchange.call)
-                if added is None:
-                    return exchange.deliver(is_final, watches_body, base)
-                if exchange.response:
-                    await exchange.response.aclose()
-                try:
-                    inner = self._inner(exchange)
-                    response = await inner.handle_async_request(exchange.attempt(added))
-                    if wanted := exchange.on_head(response):
-                        body = exchange.resume(base)
-                        is_whole = await body.aread_start(wanted)
-                        exchange.call.on_start(body.start, is_whole)
-                except exchange.library.TransportError as error:
-                    exchange.on_failure(error)
-        except BaseException as error:  # noqa: BLE001
-            raised = exchange.abandon(error)
-            if exchange.response:
-                await exchange.response.aclose()
-        raise raised
+        send = self._inner(request).handle_async_request
+        return await AsyncHttpxExchange(self._pacing, request, send).run()
 
     async def aclose(self) -> None:
+        self._pacing.close()
         for inner in self._all_inner():
             await inner.aclose()
 
@@ -210,3 +109,38 @@ class AsyncTransport(_Paced):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _limits(library: Any) -> Any:
+    """Paceline bounds what is in flight, so the pool need not."""
+    return library.Limits(max_connections=1024, max_keepalive_connections=100)
+
+
+@functools.cache
+def _adapt_clients() -> None:
+    """A client with a transport ignores its `trust_env` and `verify`, and its `proxy` goes round
+    the transport. So a client that is given ours makes its usual ones, and those are paced."""
+
+    def adapt(library: Any) -> None:
+        for client_type in (library.Client, library.AsyncClient):
+            client_type.__init__ = _pacing_init(client_type.__init__, library)
+
+    for name in ("httpx", "httpx2"):
+        when_imported(name, adapt)
+
+
+def _pacing_init(init: Any, library: Any) -> Any:
+    @functools.wraps(init)
+    def __init__(client: Any, *args: Any, **options: Any) -> None:
+        paced = options.get("transport")
+        if not isinstance(paced, _Paced):
+            return init(client, *args, **options)  # type: ignore[no-any-return]
+        options = {"limits": _limits(library)} | options | paced._options
+        init(client, *args, **options | {"transport": paced._given})
+        client._transport = paced._around(client._transport)
+        mounted = (options.get("mounts") or {}).values()
+        for pattern, inner in client._mounts.items():
+            if inner is not None and inner not in mounted:
+                client._mounts[pattern] = paced._around(inner)
+
+    return __init__

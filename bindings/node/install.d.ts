@@ -1,0 +1,2 @@
+// Importing this paces `fetch` and undici throughout the program.
+export {};
