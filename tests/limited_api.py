@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import ssl
 import threading
 import time
@@ -25,6 +26,7 @@ class LimitedApi(ThreadingHTTPServer):
         self.url = f"{'https' if certificate else 'http'}://{self.host}"
         self.lock, self.window_end, self.spent = threading.Lock(), 0, 0
         self.accepted, self.refused, self.bodies = Counter(), 0, []
+        self.paths, self.headers = [], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
@@ -34,7 +36,7 @@ class LimitedApi(ThreadingHTTPServer):
     def handle_error(self, *_):
         """Clients here hang up on purpose."""
 
-    def spend(self, path, body):
+    def spend(self, path, headers, body):
         with self.lock:
             if time.monotonic() >= self.window_end:
                 self.window_end, self.spent = time.monotonic() + 1, 0
@@ -43,6 +45,8 @@ class LimitedApi(ThreadingHTTPServer):
             self.accepted[path] += is_allowed
             self.refused += not is_allowed
             self.bodies.append(body)
+            self.paths.append(path)
+            self.headers.append(headers)
             return is_allowed, {
                 "RateLimit-Limit": LIMIT,
                 "RateLimit-Remaining": max(0, LIMIT - self.spent),
@@ -56,7 +60,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        is_allowed, self.quota = self.server.spend(self.path, sent)
+        # It also stands in for a proxy, which is sent whole URLs.
+        self.path = re.sub("^http://[^/]*", "", self.path)
+        if self.path.startswith(("/seen/", "/next/held/")):
+            return self.answer_freely()
+        is_allowed, self.quota = self.server.spend(self.path, self.headers, sent)
         kind, count = self.path.split("/")[1], self.server.accepted[self.path]
         if not is_allowed:
             self.answer(429, {})
@@ -74,6 +82,9 @@ class Handler(BaseHTTPRequestHandler):
             self.stream(["data: first\n\n", "data: second\n\n"], "text/event-stream")
         elif kind == "watch":
             self.stream(['{"n":1}\n', '{"n":2}\n'], "application/json")
+        elif kind == "held":
+            self.wait_for_next()
+            self.answer(200, {"path": self.path})
         elif kind == "chat":
             self.answer(200, {"choices": [{"message": {"content": "Hello"}}]})
         elif kind == "users":
@@ -83,6 +94,21 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, {"path": self.path})
 
     do_POST = do_GET
+
+    def answer_freely(self):
+        """For a test's own questions, which spend nothing: the headers of each request for a path."""
+        with self.server.lock:
+            self.server.accepted[self.path] += self.path.startswith("/next/")
+            seen = zip(self.server.paths, self.server.headers)
+            found = [dict(headers) for path, headers in seen if f"/seen{path}" == self.path]
+        self.quota = {}
+        self.answer(200, found)
+
+    def wait_for_next(self):
+        patience = time.monotonic() + 20
+        while not self.server.accepted[f"/next{self.path}"]:
+            assert time.monotonic() < patience
+            time.sleep(0.01)
 
     def begin(self, status, headers):
         self.send_response(status)
@@ -103,10 +129,8 @@ class Handler(BaseHTTPRequestHandler):
         """Each piece but the first waits until the client has asked for /next."""
         self.begin(200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
         for index, piece in enumerate([*pieces, ""]):
-            asked, patience = f"/next{self.path}", time.monotonic() + 20
-            while index and not self.server.accepted[asked]:
-                assert time.monotonic() < patience
-                time.sleep(0.01)
+            if index:
+                self.wait_for_next()
             self.wfile.write(f"{len(piece):x}\r\n{piece}\r\n".encode())
 
     def log_message(self, *_):

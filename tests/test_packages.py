@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from limited_api import LimitedApi
-from running import Case
+from running import CACHE, Case
 
 TESTS = Path(__file__).resolve().parent
 PACKAGES = Path(os.environ["PACELINE_PACKAGES"])
@@ -19,7 +19,7 @@ NO_RUST = os.pathsep.join(it for it in FOLDERS if not shutil.which("cargo", path
 
 def examples(folder, language):
     readme = (TESTS.parent / folder / "README.md").read_text()
-    return "".join(re.findall(rf"```{language}\n(.*?)```", readme, re.DOTALL))
+    return re.findall(rf"```{language}\n(.*?)```", readme, re.DOTALL)
 
 
 class Packages(Case):
@@ -29,14 +29,15 @@ class Packages(Case):
         cls.python = cls.home / "venv/bin/python"
         cls.commands = [cls.home / it / "paceline" for it in ("venv/bin", "node_modules/.bin")]
         (cls.home / "package.json").write_text("{}")
-        pins = (TESTS / "programs/requirements.txt").read_text()
-        hosts = re.findall(r"^(?:httpx|openai|requests)==.*", pins, re.MULTILINE)
+        hosts = ["--requirement", TESTS / "programs/hosts.txt"]
         for command in [
             [sys.executable, "-m", "venv", "venv"],
             [cls.python, "-m", "pip", "install", "--quiet", *PACKAGES.glob("*-abi3-*.whl"), *hosts],
             ["npm", "install", "--offline", "--silent", *PACKAGES.glob("*.tgz")],
         ]:
             subprocess.run(command, cwd=cls.home, env=os.environ | {"PATH": NO_RUST}, check=True)
+        for module in (CACHE / "programs/node_modules").glob("[!.]*"):
+            (cls.home / "node_modules" / module.name).symlink_to(module)
 
     def start(self, *command, **variables):
         env = {**self.env, "PATH": NO_RUST, **variables}
@@ -57,24 +58,67 @@ class Packages(Case):
     def test_the_readmes_examples_draw_no_refusal_and_show_in_status_and_verify(self):
         api = self.serve("sandbox", "--api", "norbelys", "--limit", "20/2s")
         python, node = [self.python, "-c"], ["node", "--input-type=module", "-e"]
-        for command, source, printed in [
-            (python, examples(".", "python"), "{200}\n"),
-            (python, examples("bindings/python", "python"), "{200}\n" * 3),
-            (node, examples(".", "js"), "Set(1) { 200 }\n"),
-            (node, examples("bindings/node", "js"), "Set(1) { 200 }\n"),
+        models = self.enterContext(LimitedApi())
+        variables = dict.fromkeys(["OPENAI_BASE_URL", "GITHUB_API_URL"], models.url)
+        for command, sources, printed in [
+            (python, examples(".", "python"), ["{200}"]),
+            (
+                python,
+                examples("bindings/python", "python"),
+                ["50", "50", "\n".join(["{200}"] * 5), "True 20.0"],
+            ),
+            (node, examples(".", "js"), ["Set(1) { 200 }"]),
+            (node, examples("bindings/node", "js"), ["50", "Set(1) { 200 }", "200 true 20"]),
         ]:
-            source = source.replace("http://127.0.0.1:8429", api)
-            example = self.start(*command, source, OPENAI_API_KEY="not-a-secret")
-            self.assertEqual(self.finish(example), printed)
+            for source, expected in zip(sources, printed, strict=True):
+                source = source.replace("http://127.0.0.1:8429", api)
+                source = source.replace("api.openai.com", models.host)
+                example = self.start(*command, source, OPENAI_API_KEY="not-a-secret", **variables)
+                self.assertEqual(self.finish(example).strip(), expected)
+        self.assertEqual((models.accepted.total(), models.refused), (150, 0))
         self.assertIn(api.removeprefix("http://"), self.paceline("status").stdout)
         verdict = self.paceline("verify", "--for", "8s")
         self.assertIn("Pass.", verdict.stdout + verdict.stderr)
 
     def test_the_python_package(self):
         path = os.pathsep.join(map(str, [TESTS, TESTS / "programs"]))
-        self.finish(
-            self.start(self.python, "-B", "-m", "unittest", "check_python", PYTHONPATH=path)
-        )
+        for module in ("check_python", "check_install"):
+            self.finish(self.start(self.python, "-B", "-m", "unittest", module, PYTHONPATH=path))
+
+    def test_the_node_package_in_a_whole_program(self):
+        script = shutil.copy(TESTS / "programs/check_install.mjs", self.home)
+        with LimitedApi() as api:
+            self.finish(self.start("node", script, API=api.url))
+
+    def test_the_node_package_has_types_for_both_kinds_of_module(self):
+        source = 'import "paceline/install"; import { fetch } from "paceline";'
+        source += "export const own: typeof globalThis.fetch = fetch;"
+        for name in ("app.cts", "app.mts"):
+            (self.home / name).write_text(source)
+        options = [
+            "--noEmit",
+            "--strict",
+            "--module",
+            "node16",
+            "--types",
+            "node",
+            "--lib",
+            "es2023",
+        ]
+        tsc = CACHE / "programs/node_modules/.bin/tsc"
+        self.finish(self.start(tsc, *options, "--skipLibCheck", "app.cts", "app.mts"))
+
+    def test_a_bundle_runs_beside_the_package_and_otherwise_says_what_to_add(self):
+        (self.home / "bundled.js").write_text('console.log(require("paceline").status())')
+        esbuild = [CACHE / "programs/node_modules/.bin/esbuild", "bundled.js", "--bundle"]
+        for folder, said in [(self.home, "[]"), (self.work, "--external:paceline")]:
+            self.finish(self.start(*esbuild, "--platform=node", f"--outfile={folder}/out.cjs"))
+            self.assertIn(said, self.start("node", folder / "out.cjs").communicate(timeout=60)[0])
+
+    def test_real_clients_are_no_worse_off_than_alone(self):
+        alone = [sys.executable, TESTS.parent / "arena/alone", "--quick", "--packages", PACKAGES]
+        done = subprocess.run(alone, capture_output=True, text=True, timeout=900, check=False)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
 
     def test_the_node_package(self):
         script = shutil.copy(TESTS / "programs/check_node.mjs", self.home)

@@ -16,6 +16,16 @@ PYTHON = CACHE / "programs/venv/bin/python"
 CURL = ["curl", "--silent", "--show-error"]
 
 
+def join(caller, server):
+    def copy(source, target):
+        with suppress(OSError), target:
+            while piece := source.recv(65536):
+                target.sendall(piece)
+
+    for ends in [(caller, server), (server, caller)]:
+        threading.Thread(target=copy, args=ends, daemon=True).start()
+
+
 class RunHost(RealServer):
     def setUp(self):
         super().setUp()
@@ -87,7 +97,7 @@ class RunHost(RealServer):
         self.assertEqual(self.api.bodies, [])
 
     def test_no_file_of_the_run_holds_a_key_and_none_is_left(self):
-        script = 'folder=$(dirname "$SSL_CERT_FILE"); echo "$folder"; cat "$folder"/*'
+        script = 'folder=$(dirname "$SSL_CERT_FILE"); echo "$folder"; find "$folder" -type f -exec cat {} +'
         folder, content = self.run_under("*", "sh", "-c", script).stdout.split("\n", 1)
         self.assertIn("BEGIN CERTIFICATE", content)
         self.assertNotIn("PRIVATE KEY", content)
@@ -96,19 +106,13 @@ class RunHost(RealServer):
     def test_an_outer_proxy_carries_named_and_other_hosts(self):
         outer, asked = self.enterContext(socket.create_server(("127.0.0.1", 0))), []
 
-        def copy(source, target):
-            with suppress(OSError), target:
-                while piece := source.recv(65536):
-                    target.sendall(piece)
-
         def tunnel_twice():
             for _ in range(2):
                 caller = outer.accept()[0]
                 asked.append(caller.recv(65536).split()[1])
                 server = socket.create_connection(self.api.server_address)
                 caller.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                for ends in [(caller, server), (server, caller)]:
-                    threading.Thread(target=copy, args=ends, daemon=True).start()
+                join(caller, server)
 
         threading.Thread(target=tunnel_twice, daemon=True).start()
         self.env["HTTPS_PROXY"] = f"http://127.0.0.1:{outer.getsockname()[1]}"
@@ -120,6 +124,60 @@ class RunHost(RealServer):
             (asked, self.api.accepted.total()), ([b"api.test:443", b"api.test:8443"], 2)
         )
         self.assertIn("Requests paced for api.test:443: 1.", done.stderr)
+
+    def test_a_program_s_own_roots_hold_for_other_hosts(self):
+        del self.env["REQUESTS_CA_BUNDLE"], self.env["NO_PROXY"]
+        (self.work / "sitecustomize.py").write_text("print('their own')")
+        self.env["PYTHONPATH"] = str(self.work)
+        source = "import requests, sys; session = requests.Session(); session.verify = 'ca.pem'\n"
+        source += "print(session.get(sys.argv[1]).status_code)"
+        done = self.run_under("api.test", PYTHON, "-B", "-c", source, f"{self.api.url}/items")
+        self.assertEqual(done.stdout, "their own\n200\n")
+        git = ["git", "-c", "http.sslCAInfo=ca.pem", "ls-remote", f"{self.api.url}/app.git"]
+        # The API is no git server, so git fails once it has had an answer.
+        self.run_under("api.test", *git, code=128)
+        self.assertIn("/app.git/info/refs", self.api.paths[-1])
+
+    def test_openssl_finds_the_authority_in_git_s_folder(self):
+        script = 'openssl verify -no-CAfile -CApath "$GIT_SSL_CAPATH" "$NODE_EXTRA_CA_CERTS"'
+        self.assertIn("OK", self.run_under("*", "sh", "-c", script).stdout)
+
+    def test_raw_characters_in_a_query_arrive_as_they_were_sent(self):
+        target = '/items?q=stars:>100&where=Name=="Acme"'
+        self.run_under(self.api.host, *CURL, "--fail", *[self.api.url + target] * 2)
+        self.assertEqual(self.api.paths, [target] * 2)
+
+    def test_all_proxy_carries_only_the_programs_that_would_have_used_it(self):
+        socks = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+
+        def serve_once():
+            caller = socks.accept()[0]
+            caller.recv(256)
+            caller.sendall(b"\x05\x00")
+            caller.recv(256)
+            caller.sendall(b"\x05\x00\x00\x01" + bytes(6))
+            join(caller, socket.create_connection(self.api.server_address))
+            socks.close()
+
+        threading.Thread(target=serve_once, daemon=True).start()
+        del self.env["NO_PROXY"]
+        self.env["ALL_PROXY"] = f"socks5h://127.0.0.1:{socks.getsockname()[1]}"
+        self.run_under("api.test", *CURL, "--fail", "https://api.test/items")
+        source = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])"
+        self.run_under(self.api.host, PYTHON, "-c", source, f"{self.api.url}/items")
+        self.assertEqual(self.api.accepted["/items"], 2)
+        done = self.run_under("api.test", *CURL, self.api.url, code=56)
+        self.assertIn("the proxy in ALL_PROXY failed", done.stderr)
+
+    def test_a_write_that_timed_out_is_stored_once_and_a_lost_one_is_a_broken_connection(self):
+        held, lost = (f"{self.api.url}/{kind}/1" for kind in ("held", "lost"))
+        script = f"""curl -s -d 1 {held} & first=$!
+            until curl -s {self.api.url}/seen/held/1 | grep -qi host; do :; done
+            kill $first; wait; curl -s {self.api.url}/next/held/1 >/dev/null
+            curl -s -d 1 {held}; curl -s -d 1 {lost}; echo " $?\""""
+        done = self.run_under(self.api.host, "sh", "-c", script)
+        self.assertRegex(done.stdout, r'^\{"path": "/held/1"\} (52|56)\n')
+        self.assertEqual(self.api.accepted["/held/1"], 1)
 
     def test_the_program_and_its_children_end_with_a_killed_run(self):
         command = [

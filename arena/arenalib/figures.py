@@ -176,6 +176,10 @@ def bindings() -> Tables:
     return {"bindings": table(titles, printed("bindings"))}
 
 
+def alone() -> Tables:
+    return {"alone": printed("alone")}
+
+
 def proxy() -> Tables:
     proxies = ["nginx", "haproxy", "paceline"]
 
@@ -241,4 +245,4 @@ WAITING: list[list[Part]] = [
     [live_scenes],
 ]
 # These need the processors to themselves.
-BUSY: list[Part] = [children, neighbours, bindings, proxy, scale, simulation, invented]
+BUSY: list[Part] = [children, neighbours, alone, bindings, proxy, scale, simulation, invented]

@@ -1,6 +1,5 @@
 // Paceline's fetch.
 const { runBatch } = require("batch.cjs");
+const { fetch } = require("paceline");
 
-import(require.resolve("paceline")).then(({ fetch }) =>
-  runBatch(async (url) => (await fetch(url)).status),
-);
+runBatch(async (url) => (await fetch(url)).status);

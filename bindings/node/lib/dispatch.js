@@ -39,7 +39,12 @@ function dispatch(pacing, inner, given, handler) {
   const headers = pack(options.headers) + (given.paceline ? steering(given.paceline) : "");
 
   const exchange = handler.onRequestStart
-    ? new Exchange(pacing, (it, own) => inner.dispatch(it, toSecondForm(own)), options, fromSecondForm(handler))
+    ? new Exchange(
+        pacing,
+        (it, own) => inner.dispatch(it, toSecondForm(own)),
+        options,
+        fromSecondForm(handler),
+      )
     : new Exchange(pacing, (it, own) => inner.dispatch(it, own), options, handler);
   const body = options.body ?? "";
   if (typeof body === "string" || body instanceof Uint8Array) {

@@ -37,7 +37,8 @@ function failureKind(error) {
   const cause = error?.errors?.[0] ?? error;
   const code = String(cause?.code ?? "");
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) return "untrusted";
-  if (!code || /INVALID|NOT_SUPPORTED|REQ_CONTENT|MOCK|DESTROYED|CLOSED|ABORTED/.test(code)) return null;
+  if (!code || /INVALID|NOT_SUPPORTED|REQ_CONTENT|MOCK|DESTROYED|CLOSED|ABORTED/.test(code))
+    return null;
   const isEarly = /^(connect|getaddrinfo)$/.test(cause.syscall) || code.endsWith("CONNECT_TIMEOUT");
   return isEarly ? "not-sent" : "lost";
 }

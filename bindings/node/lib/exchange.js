@@ -23,7 +23,7 @@ let lastCall = 0;
 
 class Exchange {
   call = ++lastCall;
-  /** @type {Attempt | null} */
+  /** @type {InstanceType<typeof Attempt> | null} */
   attempt = null;
   /**
    * Null once it has given up.
@@ -94,7 +94,10 @@ class Exchange {
     const { options } = this;
     this.attempt = new Attempt(this.call, this);
     try {
-      this.send(step ? { ...options, headers: changed(options.headers, step) } : options, this.attempt);
+      this.send(
+        step ? { ...options, headers: changed(options.headers, step) } : options,
+        this.attempt,
+      );
     } catch (error) {
       this.attempt.onError(error);
     }
@@ -141,7 +144,7 @@ class Exchange {
     retry.advance();
   }
 
-  /** @param {Error} reason */
+  /** @type {(reason: Error) => void} */
   abort(reason) {
     const { attempt, caller, earlier } = this;
     if (earlier) {

@@ -46,7 +46,7 @@ pub struct Settings {
     #[cfg_attr(feature = "clap", arg(long, value_name = "N|N%"))]
     #[serde(deserialize_with = "reserve")]
     pub reserve: Option<Reserve>,
-    /// The longest wait to sit through. Beyond it a job pauses and a proxy answers 429 (by default 65m and 90s)
+    /// The longest wait to sit through. Beyond it a job pauses and a proxy answers 429 (by default 65m, and a single stop of 90s)
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", value_parser = Settings::parse_duration))]
     #[serde(deserialize_with = "duration")]
     pub max_wait: Option<Duration>,

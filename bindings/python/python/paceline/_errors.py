@@ -61,7 +61,7 @@ def _joined(own: type, host: type) -> Any:
 
 def _restored(bases: tuple[type, ...], message: str) -> Any:
     """The host's constructor is not called, since each takes other arguments."""
-    kind = _joined(*bases) if len(bases) == 2 else bases[0]
+    kind: Any = _joined(*bases) if len(bases) == 2 else bases[0]
     error = kind.__new__(kind)
     error.args = (message,)
     return error

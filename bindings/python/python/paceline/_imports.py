@@ -15,7 +15,7 @@ class _Finder:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (it.find_spec(name, path) for it in later if hasattr(it, "find_spec"))
-        spec = next((it for it in specs if it), None)
+        spec: Any = next((it for it in specs if it), None)
         if spec and spec.loader:
             spec.loader = _Loader(spec.loader)
         return spec

@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 from . import _native
@@ -39,9 +40,7 @@ def next_step(call: _native.Call) -> _native._Step:
 
 
 def _next_step_in_greenlet(call: _native.Call) -> _native._Step:
-    from gevent import event, get_hub
-
-    due, loop = event.Event(), get_hub().loop
+    due, loop = import_module("gevent.event").Event(), import_module("gevent").get_hub().loop
     with _waker(lambda: loop.run_callback_threadsafe(due.set)) as number:
         while not (step := call.poll(number)):
             _log(call)
@@ -60,7 +59,7 @@ async def next_step_async(call: _native.Call) -> _native._Step:
         call_soon = library.lowlevel.current_trio_token().run_sync_soon
     due = library.Event()
     # trio's events cannot be cleared, so the waker sets whichever is the newest.
-    with _waker(lambda: call_soon(lambda: due.set())) as number:  # noqa: PLW0108
+    with _waker(lambda: call_soon(lambda: due.set())) as number:
         while not (step := call.poll(number)):
             _log(call)
             await due.wait()

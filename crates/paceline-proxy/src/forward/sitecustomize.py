@@ -76,7 +76,7 @@ class PatchOnImport:
                 execute(module)
                 PATCHES[name](module)
 
-            spec.loader.exec_module = exec_module
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
 
 

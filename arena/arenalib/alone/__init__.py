@@ -1,0 +1,1 @@
+"""Real clients, alone and with Paceline."""
