@@ -1,4 +1,6 @@
 // The handler of one attempt. It holds the response until that is delivered or dropped.
+// Not the global, which a test's fake timers would stop.
+const { setImmediate } = require("node:timers");
 const { failureKind } = require("./errors.js");
 const { asObject, asRaw, changed, packRaw } = require("./headers.js");
 const { native } = require("./native.js");
@@ -7,6 +9,22 @@ const { native } = require("./native.js");
 
 // While nobody takes a response, no more than this is read of it.
 const MAX_HELD = 1 << 20;
+
+/** @type {Attempt[]} */
+let due = [];
+let unreported = 0;
+
+function reportAll() {
+  const attempts = due;
+  due = [];
+  for (const attempt of attempts) {
+    try {
+      attempt.report();
+    } catch (/** @type {any} */ error) {
+      attempt.exchange.fail(error);
+    }
+  }
+}
 
 /** @implements {Handler} */
 class Attempt {
@@ -21,8 +39,13 @@ class Attempt {
   /** @type {Buffer[]} */
   pieces = [];
   size = 0;
-  // How much of the body the native code has yet to be shown.
-  wanted = 0;
+  /**
+   * How much of the body the native code wants, once it has seen the head.
+   * @type {number | null}
+   */
+  wanted = null;
+  isDue = false;
+  isReported = false;
   /** @type {Buffer[] | null} */
   trailers = null;
   resume = () => {};
@@ -30,7 +53,6 @@ class Attempt {
   /** @type {Handler | null} */
   caller = null;
   isWatched = false;
-  isCallerReady = true;
 
   /**
    * @param {import("./native.js").Call} call
@@ -39,6 +61,7 @@ class Attempt {
   constructor(call, exchange) {
     this.call = call;
     this.exchange = exchange;
+    unreported++;
   }
 
   /** @param {(reason?: Error) => void} abort */
@@ -49,14 +72,13 @@ class Attempt {
 
   /** @type {Handler["onHeaders"]} */
   onHeaders(status, headers, resume, text) {
-    if (status < 200 || this.isDropped) return true;
+    if (status < 200) return true;
     this.status = status;
     this.statusText = text;
     this.headers = headers;
     this.resume = resume;
-    this.wanted = native.onHead(this.call, status, packRaw(headers));
-    if (!this.wanted) this.exchange.advance();
-    return this.isCallerReady;
+    this.reportSoon();
+    return true;
   }
 
   /** @param {Buffer} piece */
@@ -65,39 +87,62 @@ class Attempt {
       if (this.isWatched) native.onData(this.call, piece);
       return this.caller.onData(piece);
     }
-    if (this.isDropped) return true;
     this.pieces.push(piece);
     this.size += piece.length;
-    if (this.wanted && this.size >= this.wanted) this.reportStart(false);
-    return this.caller ? this.isCallerReady : this.size < MAX_HELD;
+    this.reportSoon();
+    return this.size < MAX_HELD;
   }
 
   /** @param {Buffer[] | null} trailers */
   onComplete(trailers) {
     this.trailers = trailers ?? [];
     if (this.caller) this.finish();
-    else if (this.wanted && !this.isDropped) this.reportStart(true);
+    else this.reportSoon();
   }
 
   /** @param {any} error */
   onError(error) {
-    if (this.isDropped || this.error) return;
+    if (this.error) return;
     this.error = error;
-    if (this.caller) return this.finish();
-    // The response has been reported, and its caller will see it break off.
-    if (this.status && !this.wanted) return;
-    const kind = failureKind(error);
-    if (!kind) return this.exchange.fail(error);
-    native.onFailure(this.call, kind, error.message || error.code);
+    if (this.caller) this.finish();
+    else this.reportSoon();
+  }
+
+  /**
+   * The answers of one turn of the event loop are reported together. Taken one at a time, the
+   * native code and undici push each other out of the processor's cache.
+   */
+  reportSoon() {
+    if (this.isDue || this.isReported) return;
+    this.isDue = true;
+    if (due.push(this) > 1) return;
+    if (unreported > 1) setImmediate(reportAll);
+    else Promise.resolve().then(reportAll);
+  }
+
+  /** Shows the native code what has come, and goes on if that is all that it wants. */
+  report() {
+    this.isDue = false;
+    if (this.isReported) return;
+    const { call, error, pieces, trailers } = this;
+    if (this.status) this.wanted ??= native.onHead(call, this.status, packRaw(this.headers));
+    if (this.wanted !== null && (trailers || this.size >= this.wanted)) {
+      const start = pieces.length === 1 ? pieces[0] : Buffer.concat(pieces);
+      if (this.wanted) native.onStart(call, start, Boolean(trailers));
+    } else if (error) {
+      const kind = failureKind(error);
+      if (!kind) return this.exchange.fail(error);
+      native.onFailure(call, kind, error.message || error.code);
+    } else {
+      return;
+    }
+    this.endReport();
     this.exchange.advance();
   }
 
-  /** @param {boolean} isWhole */
-  reportStart(isWhole) {
-    this.wanted = 0;
-    const start = this.pieces.length === 1 ? this.pieces[0] : Buffer.concat(this.pieces);
-    native.onStart(this.call, start, isWhole);
-    this.exchange.advance();
+  endReport() {
+    if (!this.isReported) unreported--;
+    this.isReported = true;
   }
 
   /**
@@ -112,9 +157,8 @@ class Attempt {
     let isReady = caller.onHeaders(this.status, headers, this.resume, this.statusText);
     for (const piece of this.pieces) isReady = caller.onData(piece);
     this.pieces = [];
-    this.isCallerReady = isReady !== false;
     if (this.trailers || this.error) this.finish();
-    else if (this.size >= MAX_HELD && this.isCallerReady) queueMicrotask(this.resume);
+    else if (this.size >= MAX_HELD && isReady !== false) this.resume();
   }
 
   finish() {
@@ -125,6 +169,7 @@ class Attempt {
 
   drop() {
     this.isDropped = true;
+    this.endReport();
     if (!this.trailers && !this.error) this.abort?.();
   }
 }

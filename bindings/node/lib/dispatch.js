@@ -32,7 +32,10 @@ function dispatch(pacing, inner, given, handler) {
     return inner.dispatch(given, handler);
   }
   if (!given.origin) throw new TypeError("Paceline needs each request's origin");
-  const options = { ...given, headers: asObject(given.headers), [IS_PACED]: true };
+  // Not a spread: with members added, that makes V8 build a new shape for each request.
+  const options = Object.assign({}, given);
+  options.headers = asObject(given.headers);
+  options[IS_PACED] = true;
   if (pacing.timeout) options.headersTimeout = options.bodyTimeout = pacing.timeout;
   const origin = typeof given.origin === "string" ? given.origin : given.origin.origin;
   const url = origin + given.path + (given.query ? `?${stringify(given.query)}` : "");

@@ -55,7 +55,7 @@ function paced(fetch, pace) {
     try {
       // A copy would lose what is inherited, such as all of a Request that is given as `init`.
       return await (Object.getPrototypeOf(init) === Object.prototype
-        ? fetch(input, { ...init, dispatcher })
+        ? fetch(input, Object.assign({}, init, { dispatcher }))
         : fetch(new Request(input, init), { dispatcher }));
     } catch (/** @type {any} */ error) {
       throw error?.cause instanceof PacelineError ? error.cause : error;
@@ -82,7 +82,7 @@ function createFetch(settings = {}) {
 let withDefaults;
 
 /** @type {PacedFetch} */
-async function fetch(input, init) {
+function fetch(input, init) {
   withDefaults ??= createFetch();
   return withDefaults(input, init);
 }

@@ -405,3 +405,27 @@ async fn a_signed_request_that_is_turned_down_is_told_that_its_host_was_changed(
         );
     }
 }
+
+#[tokio::test]
+async fn a_queue_that_moves_turns_nobody_away_unless_a_longest_wait_is_stated() {
+    for (flags, is_held) in [("", true), ("--max-wait 90s", false)] {
+        let api = Mock::start(|_| json(200, "{}")).await;
+        let admin = listen().await.1;
+        let flags = format!("--limit 1/min --admin {} {flags}", &admin[7..]);
+        let proxy = Proxy::start(&api.url, &flags).await;
+        assert_eq!(status(proxy.get("/")).await, 200);
+        let mut callers = Vec::new();
+        for _ in 0..5 {
+            callers.push(proxy.open("GET / HTTP/1.1\r\nhost: x\r\n\r\n").await);
+        }
+        let is_settled = |line: &str| match is_held {
+            true => line.starts_with("paceline_waiting{") && line.ends_with(" 5.0"),
+            false => line.contains("turned_away") && !line.ends_with(" 0"),
+        };
+        let metrics = || client().build().unwrap().get(format!("{admin}/metrics")).send();
+        let settled = async {
+            while !metrics().await.unwrap().text().await.unwrap().lines().any(is_settled) {}
+        };
+        tokio::time::timeout(Duration::from_secs(50), settled).await.expect(&flags);
+    }
+}

@@ -338,6 +338,8 @@ async fn a_registration_challenge_is_answered_and_not_stored() {
     }
     assert!(listed(&scratch).await.is_empty());
 
+    assert_eq!(client().head(&slack.url).send().await.unwrap().status(), 200);
+
     let meta = Receiver::start(&scratch, "--scheme meta --verify-token-env TOKEN").await;
     for (token, is_answered) in [(TOKEN, true), ("another", false)] {
         let url =
@@ -345,4 +347,23 @@ async fn a_registration_challenge_is_answered_and_not_stored() {
         let answer = client().get(url).send().await.unwrap().text().await.unwrap();
         assert_eq!(answer == "77", is_answered);
     }
+}
+
+#[tokio::test]
+async fn shopify_s_headers_are_read_with_their_prefix_and_without() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    let scratch = Scratch::new();
+    let shopify = Receiver::start(&scratch, "--scheme shopify").await;
+    let signature = BASE64_STANDARD.encode(hex::decode(sign(SECRET, "{}")).unwrap());
+    for prefix in ["x-shopify", "shopify"] {
+        let request = client()
+            .post(&shopify.url)
+            .header(format!("{prefix}-hmac-sha256"), &signature)
+            .header(format!("{prefix}-webhook-id"), prefix)
+            .header(format!("{prefix}-topic"), "Product");
+        assert!(request.body("{}").send().await.unwrap().status().is_success());
+    }
+    let events = listed(&scratch).await;
+    assert_eq!(events.iter().filter(|it| it["type"] == "Product").count(), 2, "{events:?}");
 }
