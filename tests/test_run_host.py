@@ -134,9 +134,8 @@ class RunHost(RealServer):
         done = self.run_under("api.test", PYTHON, "-B", "-c", source, f"{self.api.url}/items")
         self.assertEqual(done.stdout, "their own\n200\n")
         git = ["git", "-c", "http.sslCAInfo=ca.pem", "ls-remote", f"{self.api.url}/app.git"]
-        # The API is no git server, so git fails once it has had an answer.
-        self.run_under("api.test", *git, code=128)
-        self.assertIn("/app.git/info/refs", self.api.paths[-1])
+        self.run_under("api.test", *git)
+        self.assertIn("/app.git/info/refs", self.api.paths[1])
 
     def test_openssl_finds_the_authority_in_git_s_folder(self):
         script = 'openssl verify -no-CAfile -CApath "$GIT_SSL_CAPATH" "$NODE_EXTRA_CA_CERTS"'
@@ -178,6 +177,11 @@ class RunHost(RealServer):
         done = self.run_under(self.api.host, "sh", "-c", script)
         self.assertRegex(done.stdout, r'^\{"path": "/held/1"\} (52|56)\n')
         self.assertEqual(self.api.accepted["/held/1"], 1)
+
+    def test_a_refusal_that_cannot_be_waited_out_is_the_api_s_own(self):
+        curl = [*CURL, "--header", "Paceline-Max-Wait: 1s", "--write-out", " %{http_code}"]
+        done = self.run_under(self.api.host, *curl, f"{self.api.url}/closed")
+        self.assertEqual(done.stdout, "{} 429")
 
     def test_the_program_and_its_children_end_with_a_killed_run(self):
         command = [

@@ -4,7 +4,7 @@ import { subscribe } from "node:diagnostics_channel";
 import { createServer } from "node:net";
 import { test } from "node:test";
 import { createFetch, fetch, install, interceptor, status, waited } from "paceline";
-import { Agent, request, setGlobalDispatcher } from "undici";
+import { Agent, Pool, request, setGlobalDispatcher } from "undici";
 
 const api = process.env.API;
 const builtIn = globalThis.fetch;
@@ -18,8 +18,8 @@ test("install paces fetch and undici until it is undone", async () => {
   assert.deepEqual(await answer.body.json(), { path: "/busy/3" });
   assert.ok(waited(answer) > 0.5);
   setGlobalDispatcher(new Agent());
-  await (await request(`${api}/items`)).body.dump();
   assert.equal((await request(`${api}/busy/4`)).statusCode, 200);
+  assert.equal((await new Pool(api).request({ method: "GET", path: "/busy/7" })).statusCode, 200);
   uninstall();
   assert.equal(globalThis.fetch, builtIn);
   assert.equal((await request(`${api}/busy/5`)).statusCode, 429);

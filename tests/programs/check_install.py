@@ -72,6 +72,12 @@ class Install(unittest.TestCase):
             paceline.uninstall()
             self.assertEqual(send("GET", f"{api.url}/busy/2").status_code, 429)
 
+    def test_the_end_of_an_inner_block_puts_back_the_outer_one(self):
+        for api, send in self.each_library():
+            with paceline.install(hosts="a.test"):
+                self.assertEqual(send("GET", f"{api.url}/busy/1").status_code, 429)
+            self.assertEqual(send("GET", f"{api.url}/busy/2").status_code, 200)
+
     def test_only_the_named_hosts_are_paced(self):
         for api, send in self.each_library(hosts=["localhost"]):
             self.assertEqual(send("GET", f"{api.url}/busy/1").status_code, 429)

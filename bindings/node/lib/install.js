@@ -1,5 +1,6 @@
 // Paces `fetch` and undici throughout the program.
 const { subscribe, unsubscribe } = require("node:diagnostics_channel");
+const Module = require("node:module");
 const { dispatch } = require("./dispatch.js");
 const { paced } = require("./fetch.js");
 const { native } = require("./native.js");
@@ -16,9 +17,47 @@ const patched = new WeakSet();
 
 /** @type {import("./fetch.js").Pace} */
 function pace(inner, options, handler) {
-  const isNamed = !current?.hosts || native.covers(current.hosts, String(options.origin));
-  if (!current || !isNamed || !options.origin) return inner.dispatch(options, handler);
+  const isNamed = () => !current?.hosts || native.covers(current.hosts, String(options.origin));
+  if (!current || !options?.origin || !isNamed()) return inner.dispatch(options, handler);
   return dispatch(current.pacing, inner, options, handler);
+}
+
+/**
+ * Every dispatcher of an undici package inherits from this class. It stays patched, and passes
+ * requests on while nothing is installed.
+ * @param {any} exported
+ */
+function patchIfBase(exported) {
+  if (typeof exported !== "function" || exported.name !== "DispatcherBase") return;
+  if (patched.has(exported)) return;
+  patched.add(exported);
+  const original = exported.prototype.dispatch;
+  /** @type {(this: object, options: any, handler: any) => unknown} */
+  exported.prototype.dispatch = function (options, handler) {
+    // A pool knows its own origin, so its requests need not name one.
+    const key = options?.origin || Object.getOwnPropertySymbols(this).find(isUrlKey);
+    const whole =
+      typeof key === "symbol" ? { ...options, origin: Reflect.get(this, key) } : options;
+    return pace({ dispatch: original.bind(this) }, whole, handler);
+  };
+}
+
+/** @type {(key: symbol) => boolean} */
+const isUrlKey = (key) => key.description === "url";
+
+/** Patches each copy of undici that has been loaded, or is loaded later. */
+function watchModules() {
+  if (patched.has(Module)) return;
+  patched.add(Module);
+  for (const module of Object.values(Reflect.get(Module, "_cache"))) patchIfBase(module.exports);
+  const load = Module.prototype.require;
+  /** @type {any} */ (Module.prototype).require = function (/** @type {string} */ name) {
+    const exported = load.call(this, name);
+    if (name.includes("dispatcher-base")) patchIfBase(exported);
+    // The package uses Node's own dispatcher, if that was made first.
+    if (name.endsWith("global")) patchGlobalDispatchers();
+    return exported;
+  };
 }
 
 /** Each stays patched, and passes requests on while nothing is installed. */
@@ -44,10 +83,9 @@ function install({ hosts, ...settings } = {}) {
   }
   uninstall();
 
-  // The first use of Response makes the global dispatcher.
-  void globalThis.Response;
+  watchModules();
   patchGlobalDispatchers();
-  // Nothing tells when a program sets another, so that is seen at its first request.
+  // A copy of undici inside a bundle is seen only at its first request.
   subscribe(NEW_REQUEST, patchGlobalDispatchers);
   // A dispatcher that is given to `fetch` is not the global one.
   const original = globalThis.fetch;

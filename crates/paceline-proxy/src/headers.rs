@@ -1,10 +1,9 @@
 //! The headers that belong to one hop, and those that speak to the proxy itself.
 
-use std::time::Duration;
-
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version, header};
-use paceline::Options;
+use paceline::{ClientTraits, Options};
 
+use crate::Upstream;
 use crate::refusal::Refusal;
 
 /// The largest request head, and the most that a connection buffers.
@@ -66,12 +65,13 @@ pub(crate) fn add_via(headers: &mut HeaderMap, version: Version) {
 /// Reads and removes the `Paceline-*` headers.
 pub(crate) fn take_options<B>(
     request: &mut Request<B>,
-    max_wait: Option<Duration>,
+    upstream: &Upstream,
 ) -> Result<Options, Refusal> {
-    let options = match max_wait {
-        Some(wait) => Options::new().leave_within(wait),
-        None => Options::new(),
-    };
+    let client = ClientTraits { is_unchanged: upstream.is_transparent, retries_itself: false };
+    let mut options = Options::new().client(client);
+    if let Some(wait) = upstream.max_wait {
+        options = options.leave_within(wait);
+    }
     let steered = options.steered_by(request.headers_mut());
     steered.map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, "bad-request", why))
 }

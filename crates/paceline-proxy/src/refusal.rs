@@ -4,7 +4,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{Either, Full};
 use paceline::{Error, ErrorKind};
 
-use crate::headers::forbid_retry;
+use crate::headers::{drop_hop_by_hop, forbid_retry};
 use crate::metrics::Ending;
 
 /// SDKs try a request this often, so after as many attempts theirs would only multiply ours.
@@ -23,6 +23,8 @@ pub(crate) struct Refusal {
     pub(crate) attempts: usize,
     forbids_retry: bool,
     hangs_up: bool,
+    /// The API's own refusal, to give in place of the proxy's.
+    original: Option<Box<Response<bytes::Bytes>>>,
 }
 
 /// In a reply's extensions, it has the connection closed in place of that reply.
@@ -40,6 +42,7 @@ impl Refusal {
             attempts: 0,
             forbids_retry: true,
             hangs_up: false,
+            original: None,
         }
     }
 
@@ -49,6 +52,10 @@ impl Refusal {
     }
 
     pub(crate) fn into_reply(self) -> Reply {
+        if let Some(mut original) = self.original {
+            drop_hop_by_hop(original.headers_mut());
+            return original.map(|body| Either::Right(Full::from(body)));
+        }
         let message = format!("paceline proxy: {}", self.message);
         let body = Error::json_body(self.code, &message);
         let mut reply = Response::new(Either::Right(Full::from(body)));
@@ -109,6 +116,7 @@ impl Refusal {
             attempts: error.attempts().len(),
             forbids_retry: is_hopeless || error.attempts().len() >= USUAL_TRIES,
             hangs_up: is_transparent && is_unknown && was_lost && !timed_out,
+            original: error.to_refusal().filter(|_| is_transparent).map(Box::new),
         }
     }
 }

@@ -111,7 +111,7 @@ impl Proxy {
             return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, "bad-request", why));
         }
         self.guard.admit(request, own_host.as_ref())?;
-        let options = headers::take_options(request, self.upstream.max_wait)?;
+        let options = headers::take_options(request, &self.upstream)?;
         let has_own_key =
             !request.method().is_idempotent() && request.headers().contains_key(&self.key_header);
         let breaks_signature =

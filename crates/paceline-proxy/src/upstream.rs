@@ -26,7 +26,7 @@ pub struct Upstream {
     /// The longest that a request is held, unless it says otherwise. With none, it stays for as
     /// long as its queue moves.
     pub max_wait: Option<Duration>,
-    /// A write that fails reaches its caller as it would with no proxy, for the caller to retry.
+    /// A refusal, or a write that fails, reaches its caller as it would with no proxy, for the caller to retry.
     /// Otherwise the caller is told that its outcome is unknown, and not to retry.
     pub is_transparent: bool,
 }

@@ -97,6 +97,12 @@ impl Options {
         Self { once: true, ..self }
     }
 
+    /// Says what is known of the client that the request comes from.
+    #[doc(hidden)]
+    pub fn client(self, client: ClientTraits) -> Self {
+        Self { client, ..self }
+    }
+
     /// Obeys a request's `Paceline-*` headers, and removes them. The error says which is wrong.
     #[doc(hidden)]
     pub fn steered_by(mut self, headers: &mut HeaderMap) -> Result<Self, &'static str> {

@@ -189,13 +189,20 @@ pub(crate) fn bytes_to_read(
     let (most, is_stream) = match reading {
         ReadMode::Given => (usize::MAX, false),
         ReadMode::Whole(most) => (most, false),
-        ReadMode::Enough if is_error => (MAX_SIGNAL_BODY, false),
+        // These hold no refusal, and the caller must see them even if their bodies break off.
+        ReadMode::Enough if matches!(status.as_u16(), 201 | 202) => (0, false),
+        ReadMode::Enough if is_error => (MAX_SIGNAL_BODY, is_event_stream(headers)),
         ReadMode::Enough if is_short => (MAX_UNNAMED_REFUSAL, false),
         ReadMode::Enough if !is_json(headers) => (0, false),
         ReadMode::Enough => (MAX_DISGUISE, length.is_none()),
     };
     let is_result = !is_error && length.is_some_and(|length| length > most as u64);
     (if is_result { 0 } else { most }, is_stream)
+}
+
+pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+    let kind = headers.get(header::CONTENT_TYPE);
+    kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"))
 }
 
 fn is_json(headers: &HeaderMap) -> bool {

@@ -20,10 +20,11 @@ _ADAPTERS = {"httpx": "httpx", "httpx2": "httpx", "requests": "requests", "aioht
 
 
 class Installation:
-    """What `install` did. Leaving it as a `with` block undoes that."""
+    """What `install` did. The end of a `with` block puts back what was there before."""
 
     def __init__(self, hosts: list[str] | None, settings: str) -> None:
         self._hosts = hosts
+        self._previous = _current
         self._pacing = Pacing(settings, is_unchanged=True)
         self._patches: list[tuple[type, str, Any, Any]] = []
 
@@ -31,7 +32,16 @@ class Installation:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if _current is self and self._previous:
+            self._previous.activate()
         self.uninstall()
+
+    def activate(self) -> None:
+        global _current
+        uninstall()
+        _current = self
+        for library, adapter in _ADAPTERS.items():
+            when_imported(library, functools.partial(self._adapt, adapter))
 
     def uninstall(self) -> None:
         """Calls that are under way are still paced."""
@@ -71,14 +81,10 @@ def install(hosts: str | Iterable[str] | None = None, **settings: Unpack[Setting
     A host is written `api.example.com`, `api.example.com:8443` or `*.example.com`.
     A second call replaces the first.
     """
-    global _current
     names = [hosts] if isinstance(hosts, str) else None if hosts is None else list(hosts)
     _native.covers(names or [], "")
     installation = Installation(names, checked(settings))
-    uninstall()
-    _current = installation
-    for library, adapter in _ADAPTERS.items():
-        when_imported(library, functools.partial(installation._adapt, adapter))
+    installation.activate()
     return installation
 
 

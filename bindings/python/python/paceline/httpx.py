@@ -57,9 +57,9 @@ class _Paced(_EitherTransport):  # type: ignore[misc]
                 self._router = client_type(limits=_limits(library), **self._options)
         return self._router._transport_for_url(request.url)
 
-    def _around(self, inner: Any) -> Self:
+    def _around(self, inner: Any, pacing: Pacing) -> Self:
         twin = copy.copy(self)
-        twin._given = inner
+        twin._given, twin._pacing = inner, pacing
         return twin
 
     def _all_inner(self) -> list[Any]:
@@ -137,10 +137,12 @@ def _pacing_init(init: Any, library: Any) -> Any:
             return init(client, *args, **options)  # type: ignore[no-any-return]
         options = {"limits": _limits(library)} | options | paced._options
         init(client, *args, **options | {"transport": paced._given})
-        client._transport = paced._around(client._transport)
+        # Its own, so that closing it ends no other client's calls.
+        pacing = Pacing(paced._pacing.settings)
+        client._transport = paced._around(client._transport, pacing)
         mounted = (options.get("mounts") or {}).values()
         for pattern, inner in client._mounts.items():
             if inner is not None and inner not in mounted:
-                client._mounts[pattern] = paced._around(inner)
+                client._mounts[pattern] = paced._around(inner, pacing)
 
     return __init__

@@ -57,10 +57,6 @@ class Adapter(HTTPAdapter):
             return super().send(request, *args, **options)
         return send_paced(self._pacing, self, super().send, request, *args, **options)
 
-    def close(self) -> None:
-        self._pacing.close()
-        super().close()
-
 
 class _Paced:
     """Any adapter, with its `send` paced."""

@@ -73,11 +73,15 @@ fn summarize(usage: &Usage, names: &str) {
         return say(&format!("Requests paced for {names}: {}.", usage.paced));
     }
     let others = usage.others.iter().cloned().collect::<Vec<_>>().join(", ");
-    let advice = match () {
-        () if usage.handshakes > 0 => "It connected and left, so it may not trust the proxy's certificate. Have it trust the file that SSL_CERT_FILE names".into(),
-        () if usage.unauthorized > 0 => "It did not send the password that is in HTTPS_PROXY. Change its base URL instead: paceline run URL --url-env VAR".into(),
-        () if !others.is_empty() => format!("It called {others}. If that is the API, name it with --host"),
-        () => "If it made requests, it ignores HTTPS_PROXY. Turn on its use of that variable, or change its base URL instead: paceline run URL --url-env VAR".into(),
+    // git asks without the password first, so a call to another host is the better clue.
+    let advice = if usage.handshakes > 0 {
+        "It connected and left, so it may not trust the proxy's certificate. Have it trust the file that SSL_CERT_FILE names".into()
+    } else if !others.is_empty() {
+        format!("It called {others}. If that is the API, name it with --host")
+    } else if usage.unauthorized > 0 {
+        "It did not send the password that is in HTTPS_PROXY. Change its base URL instead: paceline run URL --url-env VAR".into()
+    } else {
+        "If it made requests, it ignores HTTPS_PROXY. Turn on its use of that variable, or change its base URL instead: paceline run URL --url-env VAR".into()
     };
     say(&format!(
         "Nothing was paced: the command sent no request for {names} through the proxy. {advice}."

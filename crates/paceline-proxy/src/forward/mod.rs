@@ -170,8 +170,8 @@ impl ForwardProxy {
         connections: &Connections,
     ) -> Result<Answer, Refusal> {
         self.usage.lock().paced += 1;
-        let Upstream { pacer, supplied, url, max_wait, is_transparent, .. } = &self.upstream;
-        let mut options = headers::take_options(&mut request, *max_wait)?;
+        let Upstream { pacer, supplied, url, is_transparent, .. } = &self.upstream;
+        let mut options = headers::take_options(&mut request, &self.upstream)?;
         // A gRPC request may go on until it has been answered, so it cannot be read first.
         let kind = request.headers().get(header::CONTENT_TYPE);
         if kind.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc")) {

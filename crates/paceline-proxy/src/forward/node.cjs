@@ -11,6 +11,10 @@ const tls = require("node:tls");
 /** @typedef {import("node:tls").ConnectionOptions & { socketPath?: string }} Options */
 /** @typedef {{ dispatch(request: { origin: string }, handler: unknown): boolean }} Dispatcher */
 
+// Taken now, so that a test's mocks do not catch the requests to the proxy.
+const httpRequest = http.request;
+const routed = new WeakSet();
+
 const { HTTPS_PROXY, PACELINE_HOSTS } = process.env;
 if (HTTPS_PROXY && PACELINE_HOSTS) install(new URL(HTTPS_PROXY), PACELINE_HOSTS.split(","));
 
@@ -41,11 +45,31 @@ function install(proxy, patterns) {
     };
   }
 
-  // The first use of Response makes the dispatcher that `fetch` sends through.
-  void globalThis.Response;
+  // Node and the undici package each make a global dispatcher as they load, unless there is one.
+  // Loading Node's here would take the place of the package's, which is not quite the same.
+  const builtIn = globalThis.fetch;
+  if (builtIn) {
+    globalThis.fetch = function fetch(input, init) {
+      void globalThis.Response;
+      routeDispatchers(proxy, isNamed);
+      return builtIn(input, init);
+    };
+  }
+  const { prototype } = require("node:module");
+  const load = prototype.require;
+  prototype.require = function (/** @type {string} */ name) {
+    const exported = load.call(this, name);
+    if (name.endsWith("global")) routeDispatchers(proxy, isNamed);
+    return exported;
+  };
+}
+
+/** @type {(proxy: URL, isNamed: (host: string, port: number) => boolean) => void} */
+function routeDispatchers(proxy, isNamed) {
   for (const key of ["undici.globalDispatcher.1", "undici.globalDispatcher.2"]) {
     const direct = Reflect.get(globalThis, Symbol.for(key));
-    if (direct?.constructor.name.replace(/^_/, "") !== "Agent") continue;
+    if (direct?.constructor.name.replace(/^_/, "") !== "Agent" || routed.has(direct)) continue;
+    routed.add(direct);
     /** @type {(to: { hostname: string, port: string, protocol: string }, done: Connected) => void} */
     const connect = (to, done) =>
       tunnel(proxy, to.hostname, portOf(to), to.protocol === "https:" ? {} : null, done);
@@ -73,7 +97,7 @@ function authority(host, port) {
 
 /** @type {(proxy: URL, host: string, port: number, secure: Options | null, done: Connected) => void} */
 function tunnel(proxy, host, port, secure, done) {
-  const request = http.request({
+  const request = httpRequest({
     method: "CONNECT",
     path: authority(host, port),
     // Node takes no notice of ALL_PROXY. This user name tells the proxy to do the same.

@@ -27,7 +27,7 @@ const KEEP_WRITE: Duration = Duration::from_secs(120);
 /// The same for a read, whose answer grows stale. SDKs back off for 8 s at most.
 pub(crate) const KEEP_READ: Duration = Duration::from_secs(10);
 /// A write that has outlasted a retry's whole timeout, and this, may never be answered.
-const HUNG_AFTER: Duration = Duration::from_secs(30);
+const HUNG_AFTER: Duration = Duration::from_secs(10);
 /// How long a pacer that is closing waits for the writes that nobody waits for.
 const LAST_GRACE: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,7 @@ const LAST_GRACE: Duration = Duration::from_secs(5);
 pub(crate) struct Memory {
     unsettled: Recent<Unsettled>,
     abandoned: Recent<Abandoned>,
-    /// How many writes have left. A read's answer is stale after any of them.
+    /// How many writes have left.
     writes: AtomicU64,
     /// Each abandoned write holds this for reading until it ends.
     finishing: Arc<RwLock<()>>,
@@ -49,6 +49,7 @@ pub(crate) struct Unsettled {
     pub(crate) key: Option<HeaderValue>,
     /// It failed on every attempt, so more of them would only multiply the caller's own.
     pub(crate) has_spent_retries: bool,
+    pub(crate) holds_until: HoldsUntil,
 }
 
 /// A call whose caller gave up while it was in flight.
@@ -78,12 +79,22 @@ pub(crate) struct Progress {
 pub(crate) struct Flight {
     pub(crate) request: Fingerprint,
     pub(crate) sent: Instant,
-    pub(crate) kind: FlightKind,
+    pub(crate) is_write: bool,
+    /// A second one does no harm: it reads, its method says so, or the caller gave it a key.
+    pub(crate) may_be_repeated: bool,
+    /// The idempotency key, unless it is the caller's own.
+    pub(crate) key: Option<HeaderValue>,
+    pub(crate) holds_until: HoldsUntil,
 }
 
-pub(crate) enum FlightKind {
-    Write { key: Option<HeaderValue> },
-    Read { writes_before: u64 },
+/// How long an identical request can be taken for a retry.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum HoldsUntil {
+    /// It adds something, which other writes do not undo.
+    #[default]
+    Expiry,
+    /// It reads or sets a state, which the next write may change. This many had left with it.
+    NextWrite(u64),
 }
 
 impl Memory {
@@ -100,15 +111,22 @@ impl Memory {
     }
 
     pub(crate) fn recall(&self, request: Fingerprint) -> Option<Unsettled> {
-        self.unsettled.take(request)
+        self.unsettled.take(request).filter(|it| !self.is_stale(it.holds_until))
     }
 
     pub(crate) fn count_write(&self) {
         self.writes.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub(crate) fn writes(&self) -> u64 {
-        self.writes.load(Ordering::Relaxed)
+    pub(crate) fn until_next_write(&self) -> HoldsUntil {
+        HoldsUntil::NextWrite(self.writes.load(Ordering::Relaxed))
+    }
+
+    fn is_stale(&self, holds_until: HoldsUntil) -> bool {
+        match holds_until {
+            HoldsUntil::Expiry => false,
+            HoldsUntil::NextWrite(before) => before != self.writes.load(Ordering::Relaxed),
+        }
     }
 
     /// Keeps a call that [`Tracker::abandon`] found worth finishing.
@@ -127,20 +145,15 @@ impl Memory {
         let Abandoned { tracker, work } = self.abandoned.take(request)?;
         let mut progress = tracker.0.lock();
         let flight = progress.flight.as_deref()?;
-        match &flight.kind {
-            FlightKind::Read { writes_before } => {
-                if progress.was_taken_over || *writes_before != self.writes() {
-                    return None;
-                }
-            }
-            FlightKind::Write { key } => {
-                let is_late = flight.sent.elapsed() >= HUNG_AFTER && !progress.has_ended;
-                if progress.was_taken_over && is_late {
-                    self.remember(request, Unsettled { key: key.clone(), ..Unsettled::default() });
-                    progress.is_replaced = true;
-                    return None;
-                }
-            }
+        if self.is_stale(flight.holds_until) {
+            return None;
+        }
+        let may_hang = flight.may_be_repeated || flight.sent.elapsed() >= HUNG_AFTER;
+        if progress.was_taken_over && !progress.has_ended && may_hang {
+            let key = flight.key.clone();
+            self.remember(request, Unsettled { key, ..Unsettled::default() });
+            progress.is_replaced = true;
+            return None;
         }
         progress.is_abandoned = false;
         progress.was_taken_over = true;
@@ -166,8 +179,7 @@ impl Tracker {
         let mut progress = self.0.lock();
         progress.is_abandoned = true;
         let flight = progress.flight.as_deref()?;
-        let is_write = matches!(flight.kind, FlightKind::Write { .. });
-        Some(Unfinished { request: flight.request, is_write })
+        Some(Unfinished { request: flight.request, is_write: flight.is_write })
     }
 }
 

@@ -21,7 +21,7 @@ use crate::caller_retry::{Fingerprint, KEEP_READ, Tracker};
 use crate::driver::{Call, Delivery, Failure, Reach, Transport, drive};
 use crate::options::is_steering;
 use crate::queue::Slot;
-use crate::response::{ReadMode, bytes_to_read};
+use crate::response::{ReadMode, bytes_to_read, is_event_stream};
 use crate::target::{Target, parse_url};
 use crate::traffic::{Recorder, Role};
 use crate::{Body, Error, Options, Pacer, Preset, Settings, Store};
@@ -229,9 +229,8 @@ impl Delegated {
         };
         self.driving = None;
         let (mut response, report) = ending?;
-        let kind = response.headers().get(header::CONTENT_TYPE);
         // Any other body may never be read, and would hold its place for good.
-        if kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
+        if is_event_stream(response.headers()) {
             self.slot = response.body_mut().slot.take();
         }
         self.for_response.extend(report.wait_header());
@@ -261,7 +260,7 @@ impl Delegated {
     /// SDK or knows nothing of Paceline.
     pub fn response_for(&self, error: &Error) -> Option<Response<Bytes>> {
         if self.is_unchanged || self.user_agent.as_ref().is_some_and(refusal::is_sdk) {
-            return refusal::response_for(error);
+            return error.to_refusal();
         }
         None
     }

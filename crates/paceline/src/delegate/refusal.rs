@@ -18,23 +18,26 @@ pub(super) fn is_sdk(user_agent: &HeaderValue) -> bool {
     LANGUAGES.iter().any(|word| agent.contains(word)) && !(is_library && is_alone)
 }
 
-/// The API's own refusal if it gave one, or else a 429.
-pub(super) fn response_for(error: &Error) -> Option<Response<Bytes>> {
-    if !matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::Deadline) {
-        return None;
+impl Error {
+    /// For a spent limit: the API's own refusal if it gave one, or else a 429.
+    #[doc(hidden)]
+    pub fn to_refusal(&self) -> Option<Response<Bytes>> {
+        if !matches!(self.kind(), ErrorKind::RateLimited | ErrorKind::Deadline) {
+            return None;
+        }
+        let mut response = match self.response().filter(|_| self.0.was_refused) {
+            Some(refusal) => refusal.clone(),
+            None => too_many_requests(self),
+        };
+        let length = response.body().len();
+        let headers = response.headers_mut();
+        headers.remove(header::TRANSFER_ENCODING);
+        headers.insert(header::CONTENT_LENGTH, length.into());
+        headers.insert("paceline-error", HeaderValue::from_static("rate-limited"));
+        let seconds = self.retry_after().map_or(1, |wait| wait.as_secs_f64().ceil() as u64);
+        headers.entry(header::RETRY_AFTER).or_insert(seconds.max(1).into());
+        Some(response)
     }
-    let mut response = match error.response().filter(|_| error.0.was_refused) {
-        Some(refusal) => refusal.clone(),
-        None => too_many_requests(error),
-    };
-    let length = response.body().len();
-    let headers = response.headers_mut();
-    headers.remove(header::TRANSFER_ENCODING);
-    headers.insert(header::CONTENT_LENGTH, length.into());
-    headers.insert("paceline-error", HeaderValue::from_static("rate-limited"));
-    let seconds = error.retry_after().map_or(1, |wait| wait.as_secs_f64().ceil() as u64);
-    headers.entry(header::RETRY_AFTER).or_insert(seconds.max(1).into());
-    Some(response)
 }
 
 fn too_many_requests(error: &Error) -> Response<Bytes> {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use http::HeaderValue;
+use http::{HeaderValue, Method};
 use tokio::time::Instant;
 
 use super::Run;
 use crate::Verdict;
-use crate::caller_retry::{Fingerprint, Flight, FlightKind, Tracker, Unsettled};
+use crate::caller_retry::{Fingerprint, Flight, HoldsUntil, Tracker, Unsettled};
 
 /// A read that waited for less than this did not time out because of the wait. It may be stuck,
 /// and then the caller's retry must really be sent.
@@ -24,6 +24,7 @@ pub(super) struct Tracking {
     had_spent_retries: bool,
     is_in_flight: bool,
     is_settled: bool,
+    holds_until: HoldsUntil,
 }
 
 impl<'a> Run<'a> {
@@ -71,17 +72,29 @@ impl<'a> Run<'a> {
         let Some(tracker) = self.tracker() else { return };
         self.tracking.is_in_flight = true;
         let memory = &self.pacer.0.retries;
-        let kind = if self.attempts.is_write() {
+        let (method, is_write) = (self.call.method, self.attempts.is_write());
+        if is_write {
             memory.count_write();
-            FlightKind::Write { key: self.tracking.added_key.clone() }
-        } else if self.waited >= TELLING_WAIT {
-            FlightKind::Read { writes_before: memory.writes() }
-        } else {
+        } else if self.waited < TELLING_WAIT {
             return;
-        };
-        let flight =
-            self.fingerprint().map(|request| Flight { request, sent: Instant::now(), kind });
-        tracker.0.lock().flight = flight.map(Box::new);
+        }
+        let Some(request) = self.fingerprint() else { return };
+        let key = self.tracking.added_key.clone();
+        if is_write && method != Method::POST {
+            self.tracking.holds_until = memory.until_next_write();
+        }
+        tracker.0.lock().flight = Some(Box::new(Flight {
+            request,
+            sent: Instant::now(),
+            is_write,
+            may_be_repeated: !is_write || key.is_none(),
+            key,
+            holds_until: if is_write {
+                self.tracking.holds_until
+            } else {
+                memory.until_next_write()
+            },
+        }));
     }
 
     /// The attempt has ended, with an answer or without.
@@ -127,7 +140,11 @@ impl<'a> Run<'a> {
         if (key.is_some() || has_spent_retries)
             && let Some(request) = self.fingerprint()
         {
-            self.pacer.0.retries.remember(request, Unsettled { key, has_spent_retries });
+            let holds_until = self.tracking.holds_until;
+            self.pacer
+                .0
+                .retries
+                .remember(request, Unsettled { key, has_spent_retries, holds_until });
         }
     }
 }

@@ -113,3 +113,23 @@ async fn a_caller_s_retries_of_a_dead_endpoint_do_not_multiply_ours() {
     }
     assert_eq!(counts, [6, 7, 8]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_sets_a_state_is_sent_again_once_another_has_left() {
+    for method in ["PUT", "PATCH", "DELETE"] {
+        let api = slow_api(Pacer::builder());
+        assert!(call(&api, method, "on", 0.5).await.is_none());
+        assert_eq!(index(call(&api, method, "on", 9.0).await), 0);
+        assert!(call(&api, method, "on", 0.5).await.is_none());
+        assert_eq!(index(call(&api, method, "off", 9.0).await), 2);
+        assert_eq!(index(call(&api, method, "on", 9.0).await), 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_that_hangs_uses_up_only_one_retry() {
+    let api = Api::once(reply(200).after(50.0));
+    assert!(call(&api, "PUT", "a", 1.0).await.is_none());
+    assert!(call(&api, "PUT", "a", 1.0).await.is_none());
+    assert!(call(&api, "PUT", "a", 1.0).await.is_some());
+}
