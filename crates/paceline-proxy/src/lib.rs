@@ -9,6 +9,7 @@ mod links;
 mod listener;
 mod metrics;
 mod peer;
+mod quick_ack;
 mod refusal;
 mod reply;
 mod reverse;

@@ -23,6 +23,7 @@ use tokio::time::timeout;
 
 use crate::headers::MAX_HEAD;
 use crate::lenient::Lenient;
+use crate::quick_ack::QuickAck;
 use crate::refusal::{HangUp, Refusal};
 use crate::{Tls, peer};
 
@@ -90,7 +91,7 @@ pub(crate) async fn accept<F, B>(
                 tokio::spawn(connections.watch(http1.serve_connection(stream, service)));
             }
             Extra::None | Extra::OwnUserOnly | Extra::Upgrades => {
-                let stream = TokioIo::new(Lenient::new(stream));
+                let stream = TokioIo::new(Lenient::new(QuickAck(stream)));
                 let connection = http.serve_connection_with_upgrades(stream, service);
                 tokio::spawn(connections.watch(connection.into_owned()));
             }

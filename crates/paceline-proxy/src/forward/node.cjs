@@ -45,6 +45,17 @@ function install(proxy, patterns) {
     };
   }
 
+  // A client that reads HTTPS_PROXY itself, as axios does, may open a tunnel for each request.
+  // Node's own agent leads to the same proxy, and keeps its connections.
+  const httpsRequest = /** @type {(...args: any[]) => http.ClientRequest} */ (https.request);
+  https.request = (/** @type {any} */ options, /** @type {any[]} */ ...rest) => {
+    const { agent, hostname, host, port } = options ?? {};
+    const via = agent?.proxy;
+    const isOurs = via && `${via.hostname ?? via.host}:${via.port}` === proxy.host;
+    const isWasteful = isOurs && !agent.keepAlive && isNamed(hostname ?? host ?? "", +port || 443);
+    return httpsRequest(isWasteful ? { ...options, agent: undefined } : options, ...rest);
+  };
+
   // Node and the undici package each make a global dispatcher as they load, unless there is one.
   // Loading Node's here would take the place of the package's, which is not quite the same.
   const builtIn = globalThis.fetch;
