@@ -20,9 +20,9 @@ use crate::{job, rerun};
 const EXAMPLES: &str = "\
 Examples:
   paceline export https://api.example.com/orders -o orders.jsonl --bearer-env TOKEN
-  paceline export https://api.example.com/orders -o shop.sqlite --incremental --bearer-env TOKEN
+  paceline export https://api.example.com/orders -o shop.sqlite --bearer-env TOKEN
 
-After a crash or a pause, the same command carries on.";
+After a crash or a pause, the same command carries on. Later, it adds what is new.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -54,7 +54,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Later runs")]
 struct LaterArgs {
-    /// Add only what is new since the last run
+    /// To a pipe, write only what is new since the last run, as for any other output
     #[arg(long)]
     incremental: bool,
     /// Keep adding what is new, until Ctrl-C
@@ -72,7 +72,7 @@ struct LaterArgs {
     /// Read again only the parents whose records are new or have changed
     #[arg(long, requires = "for_each")]
     changed_parents: bool,
-    /// Replace this export's earlier output
+    /// Replace this export's earlier output, once the new one is whole
     #[arg(long)]
     restart: bool,
     /// Carry on although the credential or a header has changed
@@ -120,14 +120,21 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let pacer = client.pacer();
     let summary = job::watch(export.run(&client, &control), (pacer, &control), (noun, 0.0)).await?;
     crate::pacing::wrap_up(pacer).await;
-    if let Some(ParentTally { total, read, gone, failed, .. }) = summary.parents {
+    if let Some(ParentTally { total, read, gone, off_limits, failed, .. }) = summary.parents {
         let total = counted(total, "parent");
-        say(&format!("{total}: {read} read in this run, {gone} gone, {failed} failed."));
+        let barred =
+            if off_limits > 0 { format!("{off_limits} off limits, ") } else { String::new() };
+        say(&format!("{total}: {read} read in this run, {gone} gone, {barred}{failed} failed."));
     }
     let Summary { records, added, updated, path, .. } = &summary;
     let updated = if *updated > 0 { format!(" and {updated} updated") } else { String::new() };
     say(&match is_piped {
         true => format!("{} written.", counted(*added, "record")),
+        false if summary.keeps_earlier => format!(
+            "{} read so far. {} stays as it was until the export is complete.",
+            counted(*records, "record"),
+            args.output.display()
+        ),
         false => format!(
             "{} in {}, {added} of them new{updated}.",
             counted(*records, "record"),

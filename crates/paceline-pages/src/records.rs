@@ -198,6 +198,18 @@ pub(crate) fn find_id(
     if let Some((path, _)) = ids.iter().find(|(path, words)| is_own(words) && is_unique(path)) {
         return Some((path.clone(), false));
     }
+    // One level down, only the list's own name shows whose id it is, as `info.run_id` does in `runs`.
+    let is_named_for_list = |words: Phrase| {
+        words.count() == 2 && words.ends_in(Concept::Id) && !words.has("object") && is_own(&words)
+    };
+    for (outer, value) in &own {
+        for (name, _) in value.members().unwrap_or_default() {
+            let path = format!("{outer}.{name}");
+            if is_named_for_list(Phrase::of(&name)) && is_unique(&path) {
+                return Some((path, true));
+            }
+        }
+    }
     // Any other, such as `user_id`, may be unique on this page by chance. A time makes it safer.
     let (path, _) = ids.iter().find(|(path, _)| is_unique(path))?;
     let created = members.iter().find(|(path, words)| {

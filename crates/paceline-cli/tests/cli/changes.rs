@@ -235,3 +235,56 @@ async fn a_table_of_changes_needs_an_id_and_names_the_fields_to_choose_from() {
     let ran = Scratch::new().run(&format!("export {}/items -o out.sqlite {FLAGS}", api.url)).await;
     ran.exits(2).says("have no id").says("colour");
 }
+
+#[tokio::test]
+async fn a_time_of_change_that_goes_back_still_updates_its_row() {
+    let (records, scratch) = (records(7, 10), Scratch::new());
+    let api = by_offset(&records).await;
+    let command = format!("export {}/items -o out.sqlite --changed-field updated", api.url);
+    scratch.run(&command).await.exits(0);
+    edit(&records, 4, "restored", START - 500);
+    scratch.run(&command).await.exits(0).says("1 updated");
+    assert_eq!(scratch.query("name", "items WHERE id = 4"), [json!(["restored"])]);
+}
+
+#[tokio::test]
+async fn a_time_that_is_read_in_another_zone_or_refused_loses_no_change() {
+    type Filter = fn(i64) -> Option<i64>;
+    let filters: [Filter; 2] = [|since| Some(since + 5 * 3600), |_| None];
+    for filter in filters {
+        let (records, scratch) = (records(23, 3600), Scratch::new());
+        let served = records.clone();
+        let api = Mock::start(move |seen| {
+            let since = seen.query("since").map(|it| it.parse::<jiff::Timestamp>().unwrap());
+            let Some(from) = since.map_or(Some(0), |it| filter(it.as_second())) else {
+                return json(400, json!({"error": "since is too long ago"}));
+            };
+            let mut found = served.lock().clone();
+            found.retain(|it| it["updated"].as_i64() >= Some(from));
+            json(200, json!({"data": found, "has_more": false}))
+        })
+        .await;
+        let command = format!("export {}/items -o out.sqlite {FLAGS}={{since:%FT%TZ}}", api.url);
+        scratch.run(&command).await.exits(0);
+        edit(&records, 1, "new", START + 23 * 3600);
+        edit(&records, 2, "new", START + 43 * 3600);
+        scratch.run(&command).await.exits(0).says("0 of them new and 2 updated");
+    }
+}
+
+#[tokio::test]
+async fn records_with_no_time_of_change_make_every_run_read_the_whole_list() {
+    let (records, scratch) = (records(7, 10), Scratch::new());
+    records.lock()[2]["updated"] = Value::Null;
+    let served = records.clone();
+    let api = Mock::start(move |seen| {
+        let mut found = served.lock().clone();
+        found.retain(|it| it["updated"].as_u64() >= seen.number("since").map(|it| it as u64));
+        json(200, json!({"data": found, "has_more": false}))
+    })
+    .await;
+    let command = format!("export {}/items -o out.sqlite {FLAGS}", api.url);
+    scratch.run(&command).await.exits(0).says("no time of change");
+    records.lock().push(json!({"id": 7, "updated": null}));
+    scratch.run(&command).await.exits(0).says("8 records in out.sqlite, 1 of them new");
+}

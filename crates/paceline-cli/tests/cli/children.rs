@@ -83,9 +83,7 @@ async fn kills_and_a_lost_state_directory_lose_and_repeat_no_child() {
     }
     scratch.run(&command).await.exits(0);
     assert_eq!(pairs(&scratch), (14_700, 14_700));
-    let before = api.count();
-    scratch.run(&command).await.exits(0).says("0 read in this run");
-    assert_eq!(api.count(), before);
+    scratch.run(&command).await.exits(0).says("600 read in this run").says("0 of them new");
 }
 
 #[tokio::test]
@@ -111,12 +109,12 @@ async fn one_object_is_fetched_for_each_parent_and_values_are_escaped() {
 
 #[tokio::test]
 async fn a_parent_that_has_gone_stops_nothing_and_one_that_fails_is_tried_again() {
-    let forbidden = Arc::new(AtomicUsize::new(7));
-    let shut = forbidden.clone();
+    let failing = Arc::new(AtomicUsize::new(7));
+    let shut = failing.clone();
     let api = Mock::start(move |seen| match parent_in(seen) {
         _ if seen.uri.path().ends_with("wrong") => json(404, "{}"),
         0 | 4 => json(404, "{}"),
-        id if id == shut.load(Ordering::SeqCst) => json(403, "{}"),
+        id if id == shut.load(Ordering::SeqCst) => json(400, "{}"),
         _ => json(200, json!({"data": children_of(seen), "has_more": false})),
     })
     .await;
@@ -129,7 +127,7 @@ async fn a_parent_that_has_gone_stops_nothing_and_one_that_fails_is_tried_again(
         .exits(4)
         .says("The parent 4 on line 5 has gone")
         .says("6 read in this run, 2 gone, 1 failed");
-    forbidden.store(99, Ordering::SeqCst);
+    failing.store(99, Ordering::SeqCst);
     scratch.run(&command).await.exits(0).says("1 read in this run");
     assert_eq!(pairs(&scratch), (32, 32));
     scratch
@@ -266,5 +264,55 @@ async fn a_later_run_that_finds_every_parent_gone_fails_each_time() {
     scratch.run(&command).await.exits(2).says("needs --for-each");
     for code in [0, 1, 1] {
         scratch.run(&format!("{command} --for-each in.jsonl")).await.exits(code);
+    }
+}
+
+#[tokio::test]
+async fn parents_that_are_off_limits_or_have_no_key_are_passed_over() {
+    let api = Mock::start(|seen| match parent_in(seen) {
+        ..30 => json(403, "{}"),
+        _ => json(200, json!({"data": [{"id": 1}], "has_more": false})),
+    })
+    .await;
+    let scratch = Scratch::new();
+    scratch.write("parents", parents(40) + "{\"id\":null}\n{\"other\":1}\n");
+    let command = format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url);
+    let ran = scratch.run(&command).await.exits(0);
+    ran.says("30 off limits").says("2 parents with no key. The first is on line 41");
+    assert_eq!(pairs(&scratch), (10, 10));
+}
+
+#[tokio::test]
+async fn many_parents_that_fail_do_not_keep_later_ones_from_being_read() {
+    let api = Mock::start(|seen| match parent_in(seen) {
+        3..60 => json(200, json!({"ok": false, "error": "not_in_channel"})),
+        _ => json(200, json!({"ok": true, "messages": [{"id": 1}], "has_more": false})),
+    })
+    .await;
+    let scratch = Scratch::new();
+    scratch.write("parents", parents(120));
+    let command = format!("export {}/rooms/{{id}}/messages --for-each parents -o out", api.url);
+    scratch.run(&command).await.exits(4).says("63 read in this run, 0 gone, 57 failed");
+}
+
+#[tokio::test]
+async fn an_outage_that_answers_404_marks_no_parent_as_gone() {
+    for (outage, code) in [(20..40, 0), (20..1000, 1)] {
+        let outage = Arc::new(parking_lot::Mutex::new(outage));
+        let during = outage.clone();
+        let api = Mock::start(move |seen| match during.lock().contains(&seen.index) {
+            true => json(404, "{}"),
+            false => json(200, json!({"data": [{"id": 1}], "has_more": false})),
+        })
+        .await;
+        let scratch = Scratch::new();
+        scratch.write("parents", parents(60));
+        let command = format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url);
+        scratch.run(&command).await.exits(code).says(", 0 gone");
+        if code != 0 {
+            *outage.lock() = 0..0;
+            scratch.run(&command).await.exits(0);
+        }
+        assert_eq!(pairs(&scratch), (60, 60));
     }
 }

@@ -14,6 +14,7 @@ mod harness;
 mod histories;
 mod import;
 mod invented;
+mod later_exports;
 mod outcomes;
 mod outputs;
 mod proxy;

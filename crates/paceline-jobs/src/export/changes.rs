@@ -56,12 +56,15 @@ pub(super) struct Stamps {
     /// When it began.
     started: i64,
     latest: Option<Stamp>,
+    earliest: Option<i64>,
     /// The latest on the first page.
     first: Option<i64>,
     has_fallen: bool,
     /// Records with no stamp, and those from well before `since`.
     pub(super) missing: u64,
     pub(super) too_old: u64,
+    /// Those with no stamp that are not marks of a deletion.
+    pub(super) unstamped: u64,
 }
 
 /// How far a list's changes have been read.
@@ -142,10 +145,12 @@ impl Stamp {
         let with_no_zone = || format!("{}Z", text.parse::<DateTime>().ok()?).parse().ok();
         let (time, text) = match text.parse::<Timestamp>().ok().or_else(with_no_zone) {
             Some(time) => (time, text),
-            // APIs that write a time as mail does take it in ISO 8601.
-            None => jiff::fmt::rfc2822::parse(&text)
-                .ok()
-                .map(|it| (it.timestamp(), it.timestamp().to_string()))?,
+            // APIs that write a time as mail or .NET does take it in ISO 8601.
+            None => {
+                let as_in_mail = jiff::fmt::rfc2822::parse(&text).ok().map(|it| it.timestamp());
+                let time = as_in_mail.or_else(|| dotnet_time(&text))?;
+                (time, time.to_string())
+            }
         };
         Some(Self { rank: time.as_microsecond(), text, is_number, unit: None, is_time: true })
     }
@@ -217,6 +222,7 @@ impl Stamps {
             self.missing += 1;
             return;
         };
+        self.earliest = Some(self.earliest.map_or(stamp.rank, |it| it.min(stamp.rank)));
         let slack = if stamp.is_time { MAX_AHEAD } else { 0 };
         let is_old = |since: &Stamp| stamp.rank < since.rank.saturating_sub(slack);
         self.too_old += u64::from(self.since.as_ref().is_some_and(is_old));
@@ -238,6 +244,24 @@ impl Stamps {
         self.since.as_ref().is_some_and(|since| !self.has_reached(since))
     }
 
+    /// Whether every change that came is later than the last known one. Then nothing shows that
+    /// the API did not read the time in a zone to the west, and leave some hours out.
+    pub(super) fn start_after(&self, mark: &Watermark) -> bool {
+        let Some((since, earliest)) = self.since.as_ref().zip(self.earliest) else { return false };
+        since.is_time && earliest > mark.latest.rank.max(since.rank + since.tick())
+    }
+
+    /// The same request again.
+    pub(super) fn repeated(&self) -> Self {
+        Self { since: self.since.clone(), started: self.started, ..Self::default() }
+    }
+
+    /// A request from so much earlier that no zone can matter.
+    pub(super) fn widened(&self) -> Option<Self> {
+        let since = self.since.as_ref()?;
+        Some(Self { since: Some(since.moved_to(since.rank - MAX_AHEAD)?), ..self.repeated() })
+    }
+
     pub(super) fn has_reached(&self, stamp: &Stamp) -> bool {
         self.latest.as_ref().is_some_and(|latest| latest.rank > stamp.rank)
     }
@@ -252,6 +276,10 @@ impl Stamps {
 
     /// The watermark after a scan that has ended.
     pub(super) fn conclude(self, changes: &Changes, old: Option<Watermark>) -> Option<Watermark> {
+        // A filter by time may leave out new records that have none.
+        if self.unstamped > 0 {
+            return None;
+        }
         let (old, latest) = (old.filter(|old| old.field == changes.field), self.latest?);
         let old = old.filter(|old| self.since.is_some() || old.latest.rank <= latest.rank);
         // A record may have changed after its page was read. Its stamp is then later than the
@@ -301,6 +329,13 @@ pub fn fuzz(changes: &Changes, record: &RawValue) -> Option<String> {
     Some(changes.ask_from(&since)?.1)
 }
 
+/// Reads `/Date(1700000000000+0100)/`. The count is in UTC, whatever zone follows it.
+fn dotnet_time(text: &str) -> Option<Timestamp> {
+    let inner = text.strip_prefix("/Date(")?.strip_suffix(")/")?;
+    let zone = inner.rfind(['+', '-']).filter(|at| *at > 0).unwrap_or(inner.len());
+    Timestamp::from_millisecond(inner[..zone].parse().ok()?).ok()
+}
+
 fn now() -> i64 {
     Timestamp::now().as_microsecond()
 }
@@ -335,6 +370,8 @@ mod tests {
             (r#""2020-03-01 10:00:30""#, "2020-03-01 09:59:30"),
             (r#""2020-03-01""#, "2020-02-29"),
             (r#""Sun, 01 Mar 2020 10:00:30 +0000""#, "2020-03-01T09:59:30Z"),
+            (r#""\/Date(1600000060000+0200)\/""#, "2020-09-13T12:26:40Z"),
+            (r#""/Date(-60000)/""#, "1969-12-31T23:58:00Z"),
             ("1600000060", "1600000000"),
             (r#""1600000060.000200""#, "1600000000"),
             ("1600000060123", "1600000000123"),

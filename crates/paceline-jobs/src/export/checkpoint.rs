@@ -58,6 +58,8 @@ pub(super) struct Checkpoint {
     pub(super) paging: Option<String>,
     /// The names of the cells, where each record is an array.
     pub(super) columns: Vec<String>,
+    /// A digest of the earlier output file, which stays until this export can take its place.
+    pub(super) replaces: Option<String>,
 }
 
 /// How far one list has been read.
@@ -200,6 +202,20 @@ impl List {
             (true, _) => None,
             (false, _) => Some((self.scan.met, self.scan.least_total?)),
         }
+    }
+
+    /// How many of the output's records a scan of the whole list did not meet.
+    pub(super) fn count_left(&self) -> u64 {
+        let is_whole = !self.scan.is_partial && self.scan.stamps.since.is_none();
+        let can_tell = is_whole && self.runs > 0 && !self.is_feed && !self.has_shared_ids;
+        if can_tell { self.records.saturating_sub(self.scan.met) } else { 0 }
+    }
+
+    /// The output has only this many records, so all of the list must be read again.
+    pub(super) fn lose_records(&mut self, remaining: u64) {
+        (self.records, self.position) = (remaining, Some(self.start()));
+        (self.watermark, self.settled) = (None, None);
+        self.begin_again();
     }
 
     fn begin_again(&mut self) {

@@ -1,10 +1,11 @@
 //! Reads the lists of many parents side by side.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::Method;
+use http::{Method, StatusCode};
 use paceline::{ErrorKind, Pacer, PageError, Position};
 
 use super::checkpoint::List;
@@ -19,8 +20,11 @@ use crate::error::Result;
 
 /// This many of the parents that have gone, and of those that failed, are named.
 const MAX_NAMED: u64 = 20;
-/// If this many parents are missing before any is found, the URL is wrong.
-const MAX_MISSING: u64 = 1000;
+/// If this many parents are turned down before any is found, the URL or the credential is wrong.
+const MAX_MISSING: usize = 1000;
+/// After this many failures in a row, a parent that worked is asked for again. That tells bad
+/// parents from a bad API, before the stop policy blames the API.
+const FAILURES_BEFORE_PROBE: u32 = 8;
 /// This many lists are kept under way beyond what the pacer sends at once, so that it never idles.
 const SPARE_LISTS: usize = 8;
 /// How many parents are tried for known records, after the credential has changed.
@@ -40,6 +44,12 @@ struct Pass {
     first_error: Option<PageError>,
     /// Parents whose one page may not be all. Longer lists that came whole may yet settle that.
     doubted: Vec<i64>,
+    /// Parents that were not found or were forbidden. An outage can answer the same, so they are
+    /// asked for again at the end, between two requests for a parent that works.
+    turned_down: BTreeSet<i64>,
+    last_refusal: String,
+    last_read: Option<Row>,
+    failed_in_a_row: u32,
     completion: Completion,
 }
 
@@ -84,6 +94,10 @@ impl<'a> Children<'a> {
             policy: StopPolicy::new(true),
             first_error: None,
             doubted: Vec::new(),
+            turned_down: BTreeSet::new(),
+            last_refusal: String::new(),
+            last_read: None,
+            failed_in_a_row: 0,
             completion: Completion::new(Evidence::EveryParent),
         };
         let mut number = 0;
@@ -92,8 +106,68 @@ impl<'a> Children<'a> {
         let mut doubted = std::mem::take(&mut pass.doubted).into_iter();
         let again = || doubted.next().map_or(Ok(None), |number| self.parents.after(number - 1));
         self.read_all(again, &mut pass, false).await?;
+        self.confirm_turned_down(&mut pass).await?;
         *tally = pass.tally;
         self.conclude(pass)
+    }
+
+    /// Passes over the parents that are turned down again while another one works.
+    async fn confirm_turned_down(&self, pass: &mut Pass) -> Result<()> {
+        if !self.is_api_up(pass).await? {
+            return Ok(());
+        }
+        let mut numbers = std::mem::take(&mut pass.turned_down).into_iter();
+        let again = || numbers.next().map_or(Ok(None), |number| self.parents.after(number - 1));
+        self.read_all(again, pass, false).await?;
+        if !self.is_api_up(pass).await? {
+            return Ok(());
+        }
+        for number in &pass.turned_down {
+            let Some(row) = self.parents.after(number - 1)? else { continue };
+            let mut store = self.run.store.lock();
+            let list = store.saved_list(&row.parent)?.unwrap_or_default();
+            let finished = Some((store.checkpoint.pass, row.content.to_string()));
+            store.open_list(&row.parent, List { finished, position: None, ..list });
+            store.close_list(&row.parent)?;
+        }
+        Ok(())
+    }
+
+    /// Whether parents were turned down, and the API is not to blame. If it is, the pass halts.
+    async fn is_api_up(&self, pass: &mut Pass) -> Result<bool> {
+        if pass.turned_down.is_empty() || pass.policy.has_halted() {
+            return Ok(false);
+        }
+        let count = pass.turned_down.len();
+        let has_records = self.run.store.lock().checkpoint.list.records > 0;
+        let why = match self.probe(pass).await? {
+            Some(true) => return Ok(true),
+            None if count == 1 && has_records => return Ok(true),
+            None => none_found(count, &pass.last_refusal),
+            Some(false) => format!(
+                "{} turned down, but so is one that worked before, so the API or the credential is the likely cause. The last answer: {}",
+                if count == 1 { "a parent was".into() } else { format!("{count} parents were") },
+                pass.last_refusal
+            ),
+        };
+        pass.policy.halt(Halt::Failed(why));
+        Ok(false)
+    }
+
+    /// Whether a parent whose list was read before can be read now, if there is such a parent.
+    async fn probe(&self, pass: &Pass) -> Result<Option<bool>> {
+        let (mut working, mut number) = (pass.last_read.clone(), 0);
+        while working.is_none() {
+            let Some(row) = self.parents.after(number)? else { return Ok(None) };
+            number = row.number;
+            let saved = self.run.store.lock().saved_list(&row.parent)?;
+            let was_read = saved.is_some_and(|list| list.runs > 0);
+            working = Some(row).filter(|_| was_read && !pass.turned_down.contains(&number));
+        }
+        match working {
+            Some(row) => self.list_run(&row)?.is_readable().await.map(Some),
+            None => Ok(None),
+        }
     }
 
     async fn read_all(
@@ -105,11 +179,26 @@ impl<'a> Children<'a> {
         let (mut running, mut has_more) = (FuturesUnordered::new(), true);
         let mut timer = tokio::time::interval(COMMIT_EVERY);
         timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut ended = VecDeque::new();
         while !pass.policy.has_halted() {
+            if pass.failed_in_a_row >= FAILURES_BEFORE_PROBE {
+                // The lists under way hold permits, so they must run on beside the probe.
+                let (works, rest) =
+                    tokio::join!(self.probe(pass), running.by_ref().collect::<Vec<_>>());
+                ended.extend(rest);
+                pass.failed_in_a_row = 0;
+                if works? == Some(true) {
+                    pass.policy.observe_success();
+                }
+            }
+            if let Some(next) = ended.pop_front() {
+                let (row, result) = next?;
+                self.on_end(&row, result, pass, may_put_off)?;
+                continue;
+            }
             // The first goes alone, since what it learns of paging spares the others their guesses.
-            let has_ended_one =
-                pass.tally.read + pass.tally.gone + pass.tally.failed + pass.doubted.len() as u64
-                    > 0;
+            let has_ended_one = pass.tally.read + pass.tally.failed > 0
+                || !(may_put_off && pass.doubted.is_empty() && pass.turned_down.is_empty());
             let is_known = has_ended_one || self.run.has_plan.load(Ordering::Relaxed);
             let window = if is_known { self.pacer.concurrency() + SPARE_LISTS } else { 1 };
             while has_more && running.len() < window {
@@ -141,7 +230,8 @@ impl<'a> Children<'a> {
             true => *content != row.content.to_string(),
             false => *pass < store.checkpoint.pass,
         };
-        let is_again = self.export.incremental || self.export.follow;
+        let is_again =
+            self.export.incremental || self.export.follow || store.checkpoint.list.runs > 0;
         if list.position.is_none()
             && list.finished.as_ref().is_some_and(|it| !is_again || !is_stale(it))
         {
@@ -171,8 +261,10 @@ impl<'a> Children<'a> {
         let (number, has_records) = (store.checkpoint.pass, store.checkpoint.list.records > 0);
         let list = store.list(Some(&row.parent));
         let is_missing = matches!(&result, Err(PageError::Request(error)) if is_gone(error));
-        // A parent that is missing while none has been found may only have the wrong URL.
-        if result.is_ok() || (is_missing && pass.tally.read > 0) {
+        let is_at_start = list.position.as_ref().is_none_or(|it| it.passed() == 0);
+        let is_forbidden = is_at_start
+            && matches!(&result, Err(PageError::Request(error)) if is_off_limits(error));
+        if result.is_ok() {
             (list.finished, list.position) = (Some((number, row.content.to_string())), None);
         }
         store.close_list(&row.parent)?;
@@ -181,6 +273,7 @@ impl<'a> Children<'a> {
         match result {
             Ok(completion) => {
                 pass.tally.read += 1;
+                (pass.last_read, pass.failed_in_a_row) = (Some(row.clone()), 0);
                 pass.policy.observe_success();
                 pass.completion.include(completion);
             }
@@ -188,13 +281,23 @@ impl<'a> Children<'a> {
                 pass.doubted.push(row.number);
                 return Ok(());
             }
-            Err(error) if is_missing => {
-                pass.tally.gone += 1;
-                if pass.tally.gone <= MAX_NAMED {
-                    self.run.control.note(format!("{name} has gone: {error}"));
+            Err(error) if is_missing || is_forbidden => {
+                pass.turned_down.insert(row.number);
+                pass.last_refusal = error.to_string();
+                let count = pass.turned_down.len();
+                if count >= MAX_MISSING && pass.tally.read == 0 && !has_records {
+                    pass.policy.halt(Halt::Failed(none_found(count, &pass.last_refusal)));
                 }
-                if pass.tally.gone >= MAX_MISSING && pass.tally.read == 0 && !has_records {
-                    pass.policy.halt(wrong_url(pass.tally.gone));
+                if may_put_off {
+                    return Ok(());
+                }
+                let (tally, what) = match is_missing {
+                    true => (&mut pass.tally.gone, "has gone"),
+                    false => (&mut pass.tally.off_limits, "is off limits"),
+                };
+                *tally += 1;
+                if *tally <= MAX_NAMED {
+                    self.run.control.note(format!("{name} {what}: {error}"));
                 }
             }
             Err(error) => {
@@ -208,6 +311,7 @@ impl<'a> Children<'a> {
                     return Ok(());
                 }
                 pass.tally.failed += 1;
+                pass.failed_in_a_row += 1;
                 if pass.tally.failed <= MAX_NAMED {
                     self.run.control.note(format!("{name} was not read to its end: {error}"));
                 }
@@ -220,10 +324,7 @@ impl<'a> Children<'a> {
 
     fn conclude(&self, mut pass: Pass) -> Result<(Ending, bool)> {
         let mut store = self.run.store.lock();
-        let (checkpoint, tally) = (&mut store.checkpoint, pass.tally);
-        if tally.gone == tally.total && tally.gone > u64::from(checkpoint.list.records > 0) {
-            pass.policy.halt(wrong_url(tally.gone));
-        }
+        let checkpoint = &mut store.checkpoint;
         pass.policy.blame_spent_credential();
         let needs_credential = pass.policy.needs_credential();
         let ending = match (pass.policy.into_halt(), pass.first_error) {
@@ -246,6 +347,12 @@ fn is_gone(error: &paceline::Error) -> bool {
     error.kind() == ErrorKind::NotFound
 }
 
-fn wrong_url(count: u64) -> Halt {
-    Halt::Failed(format!("none of {count} parents was found, so the URL seems to be wrong"))
+fn is_off_limits(error: &paceline::Error) -> bool {
+    error.kind() == ErrorKind::Auth && error.effective_status() == Some(StatusCode::FORBIDDEN)
+}
+
+fn none_found(count: usize, last: &str) -> String {
+    format!(
+        "none of {count} parents was found, so the URL seems to be wrong, or the credential may not read them. The last answer: {last}"
+    )
 }

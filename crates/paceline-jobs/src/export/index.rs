@@ -49,7 +49,7 @@ pub(super) struct Met {
 }
 
 /// What is known of a record's id, whatever its version.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct MetId {
     /// This scan has met it already.
     pub(super) is_repeat: bool,
@@ -201,11 +201,14 @@ impl Seen<'_> {
     }
 
     /// Takes note of a record's id. With `ignores_type`, as in a table, the id stands alone.
+    /// Only in a feed does a version of an earlier scan outrank this one: any other list shows the
+    /// record as it is now, even if its time of change has gone back.
     pub(super) fn meet_id(
         &self,
         record: &RawValue,
         stamp: Option<&Stamp>,
         ignores_type: bool,
+        is_feed: bool,
     ) -> Result<MetId> {
         let Some(id) = self.id_of(record) else { return Ok(MetId::default()) };
         // Such a row keeps the latest stamp in `content`.
@@ -218,7 +221,8 @@ impl Seen<'_> {
                 b"",
             ]);
             let (old, rank) = (self.find(key)?, stamp.map(|stamp| stamp.rank));
-            let latest = old.map(|row| row.content).max(rank).unwrap_or(i64::MIN);
+            let rival = old.filter(|row| is_feed || row.scan == self.scan);
+            let latest = rival.map(|row| row.content).max(rank).unwrap_or(i64::MIN);
             self.save(
                 key,
                 Row {
@@ -240,6 +244,19 @@ impl Seen<'_> {
         let (is_repeat, is_stale) =
             if ignores_type && !kind.is_empty() { mark("")? } else { typed };
         Ok(MetId { is_repeat, is_of_two_types: is_repeat && !typed.0, is_stale })
+    }
+
+    /// Takes note that two different records have this row's key. Says whether an earlier scan of
+    /// this run found the same.
+    pub(super) fn meet_clash(&self, row_key: &str) -> Result<bool> {
+        let key = digest(["clash", row_key]);
+        let (old, run, scan) = (self.find(key)?, self.run, self.scan);
+        self.save(key, Row { written: 0, run, scan, met: 0, content: 0, content_scan: 0 })?;
+        Ok(old.is_some_and(|old| old.run == run && old.scan != scan))
+    }
+
+    pub(super) fn has_met(&self, record: &RawValue, stamp: Option<&Stamp>) -> Result<bool> {
+        Ok(self.find(self.keys(record, stamp).id)?.is_some_and(|row| row.scan == self.scan))
     }
 
     /// Whether a record differs from the last one that was met with its id, and whether this scan

@@ -6,6 +6,7 @@ use paceline::{Page, Plan, RawJson};
 use paceline_json::stored;
 use serde_json::value::RawValue;
 
+use super::admit::{Admission, ListKind, SharedId, Sighting, WriteMode, admit};
 use super::changes::Stamp;
 use super::checkpoint::{List, OVERLAP};
 use super::index::{Meeting, Seen};
@@ -73,6 +74,12 @@ impl Store {
         let (mut intake, mut on_page) = (Intake::default(), HashSet::new());
         let (replaces, has_versions) =
             (self.sink.replaces(), list.is_feed || self.changes.is_some());
+        let kind = match (has_versions, plan.is_id_guessed) {
+            (true, _) => ListKind::Versions,
+            (false, true) => ListKind::GuessedIds,
+            (false, false) => ListKind::Records,
+        };
+        let mode = if replaces { WriteMode::Replace } else { WriteMode::Append };
         let place = (list.runs, list.scan.number);
         let is_volatile = list.scan.number > 0 && !list.is_feed && {
             let (known, changed) = self.compare(candidates, plan, parent, place)?;
@@ -90,18 +97,26 @@ impl Store {
             }
             let key = seen.row_key(record, met.nth);
             let id = match replaces || self.changes.is_some() {
-                true => seen.meet_id(record, stamp.as_ref(), replaces)?,
+                true => seen.meet_id(record, stamp.as_ref(), replaces, list.is_feed)?,
                 false => Default::default(),
             };
-            let is_doubled = !on_page.insert(key.clone()) || (id.is_repeat && plan.is_id_guessed);
-            if replaces && (id.is_of_two_types || (is_doubled && !has_versions)) {
-                return Err(shared_id(plan));
-            }
+            // Another scan shows whether the record was edited, or two records share the id.
+            let clashes = replaces && id.is_repeat && kind == ListKind::Records;
+            scan.has_missed |= clashes;
+            let mut sighting = Sighting {
+                meeting: met.meeting,
+                id,
+                is_doubled: !on_page.insert(key.clone()),
+                has_clashed_before: clashes && seen.meet_clash(&key)?,
+                has_reverted: false,
+            };
             scan.met += u64::from(!id.is_repeat || list.is_feed);
             scan.trend.watch(record);
             scan.changed += u64::from(met.meeting == Meeting::Changed && !is_volatile && !replaces);
             if self.changes.is_some() {
                 scan.stamps.watch(stamp.as_ref());
+                scan.stamps.unstamped +=
+                    u64::from(stamp.is_none() && !record::is_tombstone(record));
                 // An edit has moved a record within the list, and so perhaps another out of sight.
                 scan.has_missed |= id.is_repeat && scan.can_skip;
             } else if !replaces && !list.is_feed && !record::is_tombstone(record) {
@@ -109,16 +124,16 @@ impl Store {
                 list.has_shared_ids |=
                     matches!(met.meeting, Meeting::NewWithSharedId | Meeting::WrittenAfterAll);
             }
-            let mut is_new = met.meeting.is_new();
             if list.is_feed && !replaces && !scan.is_partial {
                 // A feed that lists each id once shows its present state, which may be an earlier one again.
                 let (has_changed, is_repeat) = seen.meet_latest(record)?;
                 list.has_recurring_ids |= is_repeat;
-                is_new |= has_changed && !list.has_recurring_ids;
+                sighting.has_reverted = has_changed && !list.has_recurring_ids;
             }
-            if !id.is_stale && (is_new || replaces) {
+            let admission = admit(kind, mode, &sighting).map_err(|SharedId| shared_id(plan))?;
+            if admission != Admission::Skip {
                 let is_added = self.sink.write(Entry { record, key: &key })?;
-                let is_news = is_added || is_new;
+                let is_news = is_added || admission == Admission::Add;
                 list.records += u64::from(is_added);
                 intake.new += usize::from(is_news);
                 self.updated += u64::from(is_news && !is_added);
@@ -199,6 +214,16 @@ impl Store {
         let expected = self.checkpoint.list.records.min(page.records.len() as u64);
         // A few may have been edited since.
         Ok((known > 0 && 2 * known as u64 >= expected).then_some(10 * changed <= known))
+    }
+
+    /// Whether the scan under way has met a page's last record.
+    pub(super) fn has_met_end_of(&mut self, origin: &Origin, page: &Page) -> Result<bool> {
+        let parent = origin.parent.as_ref();
+        let plan = self.index_for(page, parent)?;
+        let Some(last) = self.candidates(page, parent)?.pop() else { return Ok(false) };
+        let list = self.list(parent);
+        let place = (list.runs, list.scan.number);
+        self.seen(&plan, parent, place).has_met(&last.record, last.stamp.as_ref())
     }
 
     /// Begins a transaction, and returns what the page's records are told apart by, once the index

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use paceline::{Page, PageError, Pager, Pagers, Paging, Position, Style};
+use paceline::{ErrorKind, Page, PageError, Pager, Pagers, Paging, Position, Style};
 use parking_lot::Mutex;
 
 use super::changes::Stamps;
 use super::checkpoint::{List, Scan};
-use super::completion::{Completion, Evidence};
+use super::completion::{Caveat, Completion, Evidence};
 use super::intake::{Intake, Origin};
 use super::order::Order;
+use super::rescan::{NextStep, RescanCause, Rescans, ScanEnd, ScanFacts, after_scan};
 use super::store::Store;
 use crate::Control;
 use crate::engine::joined;
@@ -19,8 +20,6 @@ use crate::error::{Result, bad_input};
 
 /// A checkpoint is made this often, and whenever a page keeps us waiting this long.
 pub(super) const COMMIT_EVERY: Duration = Duration::from_millis(250);
-/// How often a list is read again from its start with nothing gained, before giving up.
-const FRUITLESS_RESCANS: u32 = 2;
 /// How many pages are searched for known records, after the credential has changed.
 const MAX_PAGES_COMPARED: usize = 20;
 
@@ -75,67 +74,86 @@ impl ListRun<'_> {
         Ok(Ok(None))
     }
 
+    /// Whether the API gives the list's first page now.
+    pub(super) async fn is_readable(&self) -> Result<bool> {
+        Ok(self.pager()?.next_page().await.is_ok())
+    }
+
     /// Returns the evidence that the list has ended, or why it could not be read to its end.
     pub(super) async fn catch_up(&self) -> Result<Result<Completion, PageError>> {
         if self.with_list(|list| list.position.is_none()) {
             self.begin_scan(true)?;
         }
-        let (mut fruitless, mut has_rechecked, mut doubted) = (0, false, None);
+        let (mut tries, mut doubted) = (Rescans::default(), None);
         loop {
             let had = self.with_list(|list| list.records);
             let result = self.scan().await?;
             let list = self.with_list(|list| list.clone());
-            let scan = &list.scan;
-            fruitless = if list.records > had { 0 } else { fruitless + 1 };
-            let why = match result {
-                Ok(None) => "the list has shifted since the last run".into(),
-                Ok(Some(_)) if scan.stamps.has_missed_the_overlap() => {
-                    doubted.clone_from(&scan.stamps.since);
-                    "asking for changes did not bring the last one that is known".into()
+            let stamps = &list.scan.stamps;
+            let step = after_scan(&self.facts_of(&list, had), end_of(&result), &mut tries);
+            let is_param_wrong = stamps.too_old > 0
+                || doubted.as_ref().is_some_and(|since| stamps.has_reached(since));
+            if is_param_wrong && !self.run.ignores_since.swap(true, Ordering::Relaxed) {
+                self.run.control.note("The API does not take `since_param` as it is given, so every run reads the whole list.");
+            }
+            let (cause, error) = match (step, result) {
+                (NextStep::Rescan(cause), result) => (cause, result.err()),
+                (NextStep::ContinueFromLastChange, _) => {
+                    self.rescan(stamps.continued())?;
+                    continue;
                 }
-                Ok(Some(evidence)) => {
-                    let short = list.shortfall().filter(|(read, total)| read < total);
-                    let may_have_skipped =
-                        (scan.has_shrunk && scan.can_skip || scan.has_missed) && !has_rechecked;
-                    let is_param_wrong = scan.stamps.too_old > 0
-                        || doubted.as_ref().is_some_and(|since| scan.stamps.has_reached(since));
-                    if is_param_wrong && !self.run.ignores_since.swap(true, Ordering::Relaxed) {
-                        self.run.control.note("The API does not take `since_param` as it is given, so every run reads the whole list.");
-                    }
-                    match short {
-                        None if !may_have_skipped => return self.finish_run(evidence),
-                        // Two scans of a list that is changing may have everything between them.
-                        Some((_, total))
-                            if has_rechecked && list.runs == 0 && list.records >= total =>
-                        {
-                            return self.finish_run(evidence);
-                        }
-                        Some((read, total)) if has_rechecked => match self.go_on_by_time(scan)? {
-                            true => continue,
-                            false => return self.give_up(PageError::Short { read, total }),
-                        },
-                        _ => has_rechecked = !scan.is_partial,
-                    }
-                    "the list changed while it was read, or its total does not match".into()
+                (NextStep::Finish, Ok(Some(evidence))) => return self.finish_run(evidence),
+                (NextStep::Pause, Err(error)) => return Ok(Err(error)),
+                (_, Err(error)) => return self.give_up(error),
+                (_, Ok(_)) => {
+                    let (read, total) = list.shortfall().unwrap_or_default();
+                    return self.give_up(PageError::Short { read, total });
                 }
-                Err(PageError::Expired(error)) if fruitless < FRUITLESS_RESCANS => {
-                    format!("the cursor was not accepted ({error})")
-                }
-                Err(error @ PageError::Shifted) if fruitless < FRUITLESS_RESCANS => {
-                    error.to_string()
-                }
-                Err(error @ PageError::Request(_)) => return Ok(Err(error)),
-                Err(PageError::DeadEnd(_)) if self.go_on_by_time(scan)? => continue,
-                Err(error) => return self.give_up(error),
             };
             if self.origin.parent.is_none() {
-                self.run
-                    .control
-                    .note(format!("Reading the list again and dropping repeats: {why}."));
+                let why = match error {
+                    Some(PageError::Expired(error)) => {
+                        format!("the cursor was not accepted ({error})")
+                    }
+                    Some(error) => format!("{cause} ({error})"),
+                    None => cause.to_string(),
+                };
+                let note = format!("Reading the list again and dropping repeats: {why}.");
+                self.run.control.note(note);
             }
-            // What has changed is worth reading again by itself, but only once.
-            let keeps_since = scan.stamps.since.is_some() && doubted.is_none() && scan.has_missed;
-            self.begin_scan(keeps_since)?;
+            if cause == RescanCause::MissedOverlap {
+                doubted.clone_from(&stamps.since);
+            }
+            self.rescan(match cause {
+                RescanCause::LateChanges => stamps.widened(),
+                RescanCause::LostPlace => Some(stamps.repeated()),
+                // What has changed is worth reading again by itself.
+                RescanCause::ListChanged if list.scan.has_missed => Some(stamps.repeated()),
+                _ => None,
+            })?;
+        }
+    }
+
+    fn facts_of(&self, list: &List, records_before: u64) -> ScanFacts {
+        let (scan, stamps) = (&list.scan, &list.scan.stamps);
+        let changes = self.run.store.lock().changes.clone();
+        let can_ask = changes.as_ref().is_some_and(|it| it.since_param.is_some());
+        // A count of seconds has no zone to be misread.
+        let asked =
+            changes.as_ref().zip(stamps.since.as_ref()).and_then(|(it, at)| it.ask_from(at));
+        let has_zone = asked.is_some_and(|(_, _, is_number)| !is_number);
+        let short = list.shortfall().filter(|(read, total)| read < total);
+        ScanFacts {
+            has_added: list.records > records_before,
+            is_partial: scan.is_partial,
+            has_since: stamps.since.is_some(),
+            has_missed_the_overlap: stamps.has_missed_the_overlap(),
+            starts_late: has_zone
+                && list.watermark.as_ref().is_some_and(|mark| stamps.start_after(mark)),
+            is_short: short.is_some(),
+            is_total_covered: list.runs == 0 && short.is_some_and(|it| list.records >= it.1),
+            may_have_skipped: (scan.has_shrunk && scan.can_skip) || scan.has_missed,
+            can_go_on_by_time: can_ask && stamps.continued().is_some(),
         }
     }
 
@@ -165,27 +183,52 @@ impl ListRun<'_> {
         self.commit()
     }
 
-    /// A list in order of change that stops short can go on from its last change. Says if it does.
-    fn go_on_by_time(&self, scan: &Scan) -> Result<bool> {
-        let can_ask =
-            self.run.store.lock().changes.as_ref().is_some_and(|it| it.since_param.is_some());
-        let Some(stamps) = scan.stamps.continued().filter(|_| can_ask) else { return Ok(false) };
+    /// Starts a scan from the list's start: of the changes that `stamps` asks for, or of all.
+    fn rescan(&self, stamps: Option<Stamps>) -> Result<()> {
         self.begin_scan(false)?;
-        self.with_list(|list| list.scan.stamps = stamps);
-        Ok(true)
+        if let Some(stamps) = stamps {
+            self.with_list(|list| list.scan.stamps = stamps);
+        }
+        Ok(())
     }
 
-    /// Reads to the end of the scan, and says why that was the end. `None` means that a partial
-    /// scan cannot be trusted. Each page is stored while the next is fetched.
-    async fn scan(&self) -> Result<Result<Option<Evidence>, PageError>> {
-        let (list, mut pager) = (self.with_list(|list| list.clone()), self.pager()?);
-        let changes = self.run.store.lock().changes.clone();
-        let since = changes.as_ref().zip(list.scan.stamps.since.as_ref());
+    /// A pager that asks for what the scan under way covers.
+    fn pager_for(&self, scan: &Scan) -> Result<Pager> {
+        let (mut pager, changes) = (self.pager()?, self.run.store.lock().changes.clone());
+        let since = changes.as_ref().zip(scan.stamps.since.as_ref());
         if let Some((name, value, is_number)) =
             since.and_then(|(changes, since)| changes.ask_from(since))
         {
             pager.set_parameter(name, &value, is_number);
         }
+        Ok(pager)
+    }
+
+    /// Whether carrying on from a saved page number would skip nothing. The page before must still
+    /// end in a record that was read: if it does not, unread ones have moved up onto it.
+    async fn is_place_sound(&self, list: &List) -> Result<Result<bool, PageError>> {
+        let is_numbered = list.position.as_ref().is_some_and(Position::can_skip);
+        let Some(before) = list.scan.last_pages.back().filter(|_| is_numbered) else {
+            return Ok(Ok(true));
+        };
+        let mut pager = self.pager_for(&list.scan)?;
+        pager.seek(before.clone());
+        match pager.next_page().await {
+            Ok(Some(page)) => self.run.store.lock().has_met_end_of(&self.origin, &page).map(Ok),
+            Err(error @ PageError::Request(_)) => Ok(Err(error)),
+            _ => Ok(Ok(false)),
+        }
+    }
+
+    /// Reads to the end of the scan, and says why that was the end. `None` means that the place
+    /// where it began cannot be trusted. Each page is stored while the next is fetched.
+    async fn scan(&self) -> Result<Result<Option<Evidence>, PageError>> {
+        let list = self.with_list(|list| list.clone());
+        match self.is_place_sound(&list).await? {
+            Ok(true) => {}
+            other => return Ok(other.map(|_| None)),
+        }
+        let mut pager = self.pager_for(&list.scan)?;
         let order = if list.scan.is_partial { list.order() } else { Order::Unknown };
         let mut position = list.position.clone().unwrap_or_default();
         let mut must_overlap = order == Order::OldestFirst && list.scan.met == 0;
@@ -275,10 +318,18 @@ impl ListRun<'_> {
     }
 
     fn finish_run(&self, evidence: Evidence) -> Result<Result<Completion, PageError>> {
-        let changes = self.run.store.lock().changes.clone();
+        let (changes, has_versions) = {
+            let store = self.run.store.lock();
+            (store.changes.clone(), store.changes.is_some() && !store.sink.replaces())
+        };
         let completion = self.with_list(|list| {
+            let left = if has_versions { 0 } else { list.count_left() };
             let scan = std::mem::take(&mut list.scan);
-            let completion = Completion::of_scan(evidence, &scan);
+            let mut completion = Completion { left, ..Completion::of_scan(evidence, &scan) };
+            let can_ask = changes.as_ref().is_some_and(|it| it.since_param.is_some());
+            if can_ask && scan.stamps.unstamped > 0 {
+                completion.caveats.insert(Caveat::SomeHaveNoStamp);
+            }
             list.scan.number = scan.number;
             list.trend = if scan.is_partial { list.trend.clone() } else { scan.trend };
             list.last_page = scan.last_pages.front().cloned().or(list.last_page.take());
@@ -299,5 +350,19 @@ impl ListRun<'_> {
         self.begin_scan(false)?;
         self.with_list(|list| list.position = Some(Position::default()));
         self.commit().map(|()| Err(error))
+    }
+}
+
+fn end_of(result: &Result<Option<Evidence>, PageError>) -> ScanEnd {
+    match result {
+        Ok(Some(_)) => ScanEnd::Whole,
+        Ok(None) => ScanEnd::LostPlace,
+        Err(PageError::Expired(_) | PageError::Shifted) => ScanEnd::Broken,
+        Err(PageError::Request(error)) if error.kind() == ErrorKind::Validation => {
+            ScanEnd::Rejected
+        }
+        Err(PageError::Request(_)) => ScanEnd::RequestFailed,
+        Err(PageError::DeadEnd(_)) => ScanEnd::DeadEnd,
+        Err(_) => ScanEnd::Unreadable,
     }
 }

@@ -1,5 +1,6 @@
 //! Writes every record of a paginated list, or of one list for each record of a file, once.
 
+mod admit;
 pub(crate) mod changes;
 mod checkpoint;
 mod children;
@@ -10,6 +11,7 @@ mod list;
 mod order;
 mod parents;
 mod record;
+mod rescan;
 mod sink;
 mod store;
 
@@ -29,7 +31,7 @@ use crate::error::{Result, bad_input};
 use crate::{Control, Halt, JobError, JobStatus};
 pub use changes::Changes;
 use children::Children;
-use completion::{Completion, Evidence};
+use completion::Completion;
 use intake::Origin;
 use list::{ListRun, Run};
 pub use parents::ForEach;
@@ -38,6 +40,9 @@ use store::Store;
 
 /// Following slows from the first of these to the second while nothing arrives.
 const POLL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+
+/// How often a pipe is looked at, until its reader has taken everything.
+const DRAIN_POLL: Duration = Duration::from_millis(5);
 
 /// An export. The same output file is the same job.
 #[derive(Clone, Debug)]
@@ -58,11 +63,11 @@ pub struct Export {
     pub changes: Option<Changes>,
     /// What is known about the list.
     pub paging: Paging,
-    /// Adds what is new to a finished export.
+    /// An export to a pipe leaves out what earlier runs wrote, as any other export always does.
     pub incremental: bool,
-    /// Keeps doing so until it is stopped.
+    /// Keeps adding what is new until it is stopped.
     pub follow: bool,
-    /// Replaces an earlier export.
+    /// Replaces an earlier export, once this one is complete.
     pub restart: bool,
     /// Carries on although the credential or a header has changed.
     pub same_account: bool,
@@ -88,6 +93,8 @@ pub struct Summary {
     pub masked: u64,
     /// Where they are.
     pub path: PathBuf,
+    /// The output is still an earlier export's, since the one that replaces it is not complete.
+    pub keeps_earlier: bool,
     /// Why it ended.
     pub ending: Ending,
 }
@@ -102,6 +109,8 @@ pub struct ParentTally {
     pub read: u64,
     /// The API no longer has them.
     pub gone: u64,
+    /// The credential may not read their lists.
+    pub off_limits: u64,
     /// Their lists could not be read to the end.
     pub failed: u64,
 }
@@ -178,7 +187,14 @@ impl Export {
         let secrets = pacer.secrets_with(&self.url, &self.paging.headers);
         let mut store = Store::new(sink::open(&self, pacer, &url)?, secrets, self.changes.clone());
         store.use_paging(&self.paging)?;
-        let before = store.checkpoint.list.records;
+        let (before, lost) = (store.checkpoint.list.records, store.sink.count_lost());
+        if lost > 0 {
+            let rows = paceline_json::counted(lost, "row");
+            control.note(format!("The table has lost {rows}, so everything is read again."));
+        }
+        if let Some(note) = parents.as_ref().and_then(Parents::describe_keyless) {
+            control.note(note);
+        }
 
         let mut pagers = Pagers::new(client);
         pagers = if self.follow { pagers.conditional() } else { pagers };
@@ -218,6 +234,7 @@ impl Export {
             parents: parents.is_some().then_some(tally),
             masked: store.masked,
             path: path.unwrap_or(self.output.clone()),
+            keeps_earlier: store.sink.keeps_earlier(),
             ending,
         })
     }
@@ -287,23 +304,21 @@ impl Export {
         run: &Run<'_>,
         tally: &mut ParentTally,
     ) -> Result<Ending> {
-        let is_finished = run.store.lock().checkpoint.list.position.is_none();
-        let is_idle = is_finished && !(self.incremental || self.follow || self.for_each.is_some());
         let (mut wait, mut is_first) = (POLL.0, true);
         loop {
             let news = || Some(run.store.lock()).map(|it| it.checkpoint.list.records + it.updated);
             let had = news();
-            let ending = match is_idle {
-                true => run.complete(&Completion::new(Evidence::EarlierRun)),
-                false => match run.control.unless_stopped(source.catch_up(run, tally)).await {
-                    Some(ending) => ending?,
-                    None => {
-                        run.store.lock().commit().map(|()| Ending::Halted(Halt::Interrupted))?
-                    }
-                },
+            let ending = match run.control.unless_stopped(source.catch_up(run, tally)).await {
+                Some(ending) => ending?,
+                None => run.store.lock().commit().map(|()| Ending::Halted(Halt::Interrupted))?,
             };
             if !matches!(ending, Ending::Complete(_)) {
                 return Ok(ending);
+            }
+            while !run.store.lock().sink.is_drained()? {
+                if !run.control.sleep(DRAIN_POLL).await {
+                    return Ok(Ending::Halted(Halt::Interrupted));
+                }
             }
             let has_news = news() > had;
             run.store.lock().publish(std::mem::take(&mut is_first) || has_news)?;

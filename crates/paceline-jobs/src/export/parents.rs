@@ -36,6 +36,9 @@ pub(super) struct Parents {
     /// The columns that the request needs.
     names: Vec<String>,
     pub(super) count: u64,
+    /// How many records lack a value that the request needs, and what the first lacks.
+    keyless: u64,
+    first_keyless: Option<(u64, String)>,
 }
 
 /// A parent, with its line in the file and a digest of its whole record.
@@ -75,7 +78,7 @@ impl Parents {
         db.execute_batch(
             "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE parents (key BLOB UNIQUE, line INTEGER, json TEXT, content BLOB)",
         )?;
-        let mut parents = Self { db, url, body, names, count: 0 };
+        let mut parents = Self { db, url, body, names, count: 0, keyless: 0, first_keyless: None };
         let spool = sources::spool_if_piped(&for_each.file)?;
         let file = spool.as_ref().map_or(&*for_each.file, |spool| spool.path());
         let layout =
@@ -91,25 +94,35 @@ impl Parents {
         parents.count =
             parents.db.query_row("SELECT count(*) FROM parents", [], |it| it.get::<_, i64>(0))?
                 as u64;
-        Ok(parents)
+        match &parents.first_keyless {
+            Some((line, why)) if parents.count == 0 => Err(at_line(*line, why.clone())),
+            _ => Ok(parents),
+        }
     }
 
-    fn add(&self, line: u64, cells: &Cells) -> Result<()> {
+    /// Says which records have no list to ask for, if any.
+    pub(super) fn describe_keyless(&self) -> Option<String> {
+        let (line, why) = self.first_keyless.as_ref()?;
+        let count = paceline_json::counted(self.keyless, "parent");
+        Some(format!("Passing over {count} with no key. The first is on line {line}: {why}."))
+    }
+
+    fn add(&mut self, line: u64, cells: &Cells) -> Result<()> {
         let mut values = IndexMap::new();
         for name in &self.names {
-            let missing = || {
-                let known: Vec<_> = cells.keys().take(30).collect();
-                at_line(
-                    line,
-                    format!(
-                        "{name} is blank or missing, and the request needs it; the record has {known:?}"
-                    ),
-                )
-            };
             let is_usable = |value: &&RawValue| {
                 paceline::RawJson::text(*value).is_some_and(|it| !it.is_empty())
             };
-            values.insert(name, cell(cells, name).filter(is_usable).ok_or_else(missing)?);
+            let Some(value) = cell(cells, name).filter(is_usable) else {
+                let known: Vec<_> = cells.keys().take(30).collect();
+                let why = format!(
+                    "{name} is blank or missing, and the request needs it; the record has {known:?}"
+                );
+                self.keyless += 1;
+                self.first_keyless.get_or_insert((line, why));
+                return Ok(());
+            };
+            values.insert(name, value);
         }
         let json = match values.len() {
             1 => values[0].to_owned(),

@@ -24,6 +24,8 @@ pub(super) struct Lines {
     pub(super) index: Index,
     pub(super) output: PathBuf,
     pub(super) is_csv: bool,
+    /// The output is an earlier export's, until this one is published.
+    pub(super) keeps_earlier: bool,
     pub(super) path: PathBuf,
     pub(super) file: BufWriter<File>,
     pub(super) length: u64,
@@ -65,21 +67,31 @@ impl Sink for Lines {
 
     /// Gives the output its final name and form.
     fn publish(&mut self, checkpoint: &Checkpoint, has_changed: bool) -> Result<()> {
+        // The earlier output may have been edited while this one was read.
+        let is_edited = || self.output.exists() && authorship(&self.output) != checkpoint.replaces;
+        if self.keeps_earlier && is_edited() {
+            return Err(in_file(&self.output)(std::io::ErrorKind::AlreadyExists));
+        }
         if self.is_csv && (has_changed || !self.output.exists()) {
             self.write_csv(&self.output, checkpoint)?;
             let _ = std::fs::remove_file(partial_of(&self.output));
         } else if !self.is_csv && self.path != self.output {
-            if self.output.exists() {
+            if self.output.exists() && !self.keeps_earlier {
                 return Err(in_file(&self.output)(std::io::ErrorKind::AlreadyExists));
             }
             rename(&self.path, &self.output)?;
             self.path.clone_from(&self.output);
         }
+        self.keeps_earlier = false;
         Ok(())
     }
 
+    fn keeps_earlier(&self) -> bool {
+        self.keeps_earlier
+    }
+
     fn show_partial(&self, checkpoint: &Checkpoint) -> Result<Option<PathBuf>> {
-        let is_published = checkpoint.list.runs > 0;
+        let is_published = checkpoint.list.runs > 0 && !self.keeps_earlier;
         let path = if is_published { self.output.clone() } else { partial_of(&self.output) };
         if self.is_csv {
             self.write_csv(&path, checkpoint)?;

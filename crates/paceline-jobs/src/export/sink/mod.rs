@@ -4,6 +4,7 @@ mod csv;
 mod file;
 mod open_file;
 mod pipe;
+mod staging;
 mod table;
 
 use std::path::{Path, PathBuf};
@@ -61,6 +62,21 @@ pub(super) trait Sink: Send {
     /// Reads back the lines that were written, where the index has to be made again from them.
     fn replay(&self, _take: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         Ok(())
+    }
+
+    /// How many rows were found to have been deleted by someone else, when it was opened.
+    fn count_lost(&self) -> u64 {
+        0
+    }
+
+    /// Whether an earlier output stays in place until this export is complete.
+    fn keeps_earlier(&self) -> bool {
+        false
+    }
+
+    /// Whether the reader has taken all that was written. It fails if it never will.
+    fn is_drained(&self) -> Result<bool> {
+        Ok(true)
     }
 
     /// A run has every record, and has been committed.

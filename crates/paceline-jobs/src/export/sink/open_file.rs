@@ -39,14 +39,23 @@ pub(super) fn open(
 
     // A CSV file is made from a copy of the records in the state directory.
     let (spool, partial) = (database.lock.path.with_extension("jsonl"), partial_of(&output));
-    let existing = [&output, &partial].into_iter().find(|path| path.exists());
     let was_csv = spool.exists();
-    let lines_path = if was_csv { &spool } else { existing.unwrap_or(&partial) };
+    let is_replaced = |saved: &Checkpoint| {
+        let is_under_way = saved.list.runs == 0 || partial.exists();
+        is_under_way && saved.replaces.is_some() && saved.replaces == authorship(&output)
+    };
+    let is_replacing = saved.as_ref().is_some_and(|it| it.replaces.is_some() && it.list.runs == 0);
+    let mut keeps_earlier = saved.as_ref().is_some_and(is_replaced);
+    let own = [&output, &partial].into_iter().skip(keeps_earlier.into());
+    let existing: Vec<_> = own.filter(|path| path.exists()).collect();
+    let lines_path = if was_csv { &spool } else { existing.first().copied().unwrap_or(&partial) };
     let is_intact = saved.as_ref().is_some_and(|saved| saved.matches(lines_path));
-    if let Some(path) = existing {
+    if let Some(path) = existing.first() {
         let is_ours = match was_csv {
             true => database.connection.fact(&authorship(path).unwrap_or_default())?.is_some(),
-            false => is_intact && !(output.exists() && partial.exists()),
+            // An unfinished replacement has its lines in the partial file, never in the output.
+            false if is_replacing && **path == output => false,
+            false => is_intact && existing.len() == 1,
         };
         if !is_ours {
             let problem = "exists, and is left alone; move it away, or choose another output. Paceline adds only to a file that this export wrote, that is unchanged since, and whose progress it still has";
@@ -55,18 +64,20 @@ pub(super) fn open(
     }
     // A finished output that has been moved away means a fresh export.
     let saved = saved
-        .filter(|it| is_intact && !export.restart && (existing.is_some() || it.list.runs == 0));
+        .filter(|it| is_intact && !export.restart && (!existing.is_empty() || it.list.runs == 0));
     if saved.as_ref().is_some_and(|saved| !is_same_source(saved) && saved.list.records > 0) {
         return Err(of_another_url(&output));
     }
     let (checkpoint, path) = match saved.filter(is_same_source) {
         Some(saved) => (Checkpoint { source, ..saved }, lines_path.clone()),
         None => {
-            for stale in [&output, &partial, &spool].into_iter().filter(|path| path.exists()) {
+            for stale in [&partial, &spool].into_iter().filter(|path| path.exists()) {
                 std::fs::remove_file(stale).map_err(in_file(stale))?;
             }
             // Saved before the file is made, so that the file is known to be ours.
-            let mut fresh = Checkpoint::start(source);
+            let replaces = authorship(&output);
+            keeps_earlier = replaces.is_some();
+            let mut fresh = Checkpoint { replaces, ..Checkpoint::start(source) };
             database.connection.execute_batch("BEGIN")?;
             index.clear(&database.connection)?;
             fresh.save(&database, &sidecar_of(&output))?;
@@ -79,10 +90,9 @@ pub(super) fn open(
     }
     let (is_csv, length) = (export.csv, checkpoint.length);
     let file = BufWriter::new(open_lines(&path, is_csv, length).map_err(in_file(&path))?);
-    Ok((
-        Box::new(Lines { database, index, output, is_csv, path, file, length, _lock: lock }),
-        checkpoint,
-    ))
+    let lines =
+        Lines { database, index, output, is_csv, keeps_earlier, path, file, length, _lock: lock };
+    Ok((Box::new(lines), checkpoint))
 }
 
 /// The later of the checkpoint's two copies, and a database that is fit to go with it.

@@ -1,7 +1,7 @@
 //! JSON Lines on standard output.
 //!
-//! What a reader has kept cannot be known, so only a run that has ended is committed. One that is
-//! cut short is made again from where it began.
+//! What a reader has kept cannot be known, so only a run that has ended, and whose lines the reader
+//! has taken, is committed. Any other is made again from where it began.
 
 use std::io::{BufWriter, Stdout, Write};
 use std::path::Path;
@@ -72,10 +72,38 @@ impl Sink for Pipe {
         Ok(())
     }
 
+    /// Lines that wait in a pipe are lost if its reader goes. Only Linux says how many wait.
+    #[cfg(target_os = "linux")]
+    fn is_drained(&self) -> Result<bool> {
+        if self.lock.is_none() {
+            return Ok(true);
+        }
+        is_drained(self.out.get_ref()).map_err(in_file(Path::new(NAME)))
+    }
+
     fn publish(&mut self, _: &Checkpoint, _: bool) -> Result<()> {
         if self.lock.is_some() {
             self.connection.set_fact("checkpoint", &self.checkpoint)?;
         }
         crate::database::commit(&self.connection)
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_drained(out: &Stdout) -> std::io::Result<bool> {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::fs::{FileType, fstat};
+
+    if FileType::from_raw_mode(fstat(out)?.st_mode) != FileType::Fifo {
+        return Ok(true);
+    }
+    // Asked first, since a reader may take everything and go between the two questions.
+    let mut watched = [PollFd::new(out, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default()))?;
+    let has_reader = !watched[0].revents().contains(PollFlags::ERR);
+    match rustix::io::ioctl_fionread(out)? {
+        0 => Ok(true),
+        _ if has_reader => Ok(false),
+        _ => Err(std::io::ErrorKind::BrokenPipe.into()),
     }
 }

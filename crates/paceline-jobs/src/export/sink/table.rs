@@ -11,6 +11,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 use serde_json::value::RawValue;
 
+use super::staging::Staging;
 use super::{Entry, Sink, of_another_url};
 use crate::database::{Lock, anchored};
 use crate::digest::digest;
@@ -22,7 +23,8 @@ use crate::export::index::Index;
 use crate::lock_file::LockFile;
 use crate::message::message;
 
-const FORMAT: i64 = 1;
+/// Format 1 is the same, but never has a replacement under way.
+const FORMAT: i64 = 2;
 /// One row for each table that an export keeps. `columns` maps each field to its column.
 const EXPORTS: &str = "CREATE TABLE IF NOT EXISTS _paceline_exports (
     name TEXT PRIMARY KEY COLLATE NOCASE, format INTEGER NOT NULL, checkpoint TEXT, columns TEXT
@@ -42,6 +44,8 @@ struct Table {
     columns: IndexMap<String, String>,
     upsert: String,
     exists: String,
+    staging: Option<Staging>,
+    lost: u64,
     _lock: Lock,
     _lock_beside: Option<LockFile>,
 }
@@ -65,22 +69,28 @@ pub(super) fn open(
     let lock_beside = LockFile::beside(&beside)?;
     let connection = connect(&path)
         .map_err(|cause| bad_input(format!("{} cannot be used: {cause}", path.display())))?;
-    let saved = find_saved(&connection, &path, name)?.filter(|_| !export.restart);
+    let saved = find_saved(&connection, &path, name)?;
     let is_other = |saved: &Checkpoint| saved.source != source;
-    if saved.as_ref().is_some_and(|(saved, _)| is_other(saved) && saved.list.records > 0) {
+    if !export.restart && saved.as_ref().is_some_and(|(it, _)| is_other(it) && it.list.records > 0)
+    {
         return Err(of_another_url(Path::new(&format!("the table {name}"))));
     }
-    let index =
-        Index::create(&connection, &format!("_paceline_{:.8}_", digest([lower]).to_string()))?;
-    let (mut checkpoint, columns) = match saved.filter(|(saved, _)| !is_other(saved)) {
-        Some(saved) => saved,
-        None => {
-            let table = quoted(name);
+    let prefix = format!("_paceline_{:.8}_", digest([lower]).to_string());
+    let index = Index::create(&connection, &prefix)?;
+    let (mut checkpoint, columns, staging) = match saved {
+        Some((saved, columns)) if !export.restart && !is_other(&saved) => {
+            (saved, columns, Staging::find(&connection, &prefix)?)
+        }
+        Some((_, columns)) => {
             index.clear(&connection)?;
-            connection.execute_batch(&format!(
-                "DROP TABLE IF EXISTS {table}; CREATE TABLE {table} ({KEY} TEXT PRIMARY KEY)"
-            ))?;
-            (Checkpoint::start(source), IndexMap::new())
+            (Checkpoint::start(source), columns, Some(Staging::create(&connection, &prefix)?))
+        }
+        None => {
+            index.clear(&connection)?;
+            Staging::find(&connection, &prefix)?.map(|it| it.remove(&connection)).transpose()?;
+            let create = format!("CREATE TABLE {} ({KEY} TEXT PRIMARY KEY)", quoted(name));
+            connection.execute_batch(&create)?;
+            (Checkpoint::start(source), IndexMap::new(), None)
         }
     };
     let (upsert, exists) =
@@ -93,12 +103,15 @@ pub(super) fn open(
         columns,
         upsert,
         exists,
+        staging,
+        lost: 0,
         _lock: lock,
         _lock_beside: lock_beside,
     };
     let present = table.column_names()?;
     table.columns.retain(|_, column| present.contains(&column.to_ascii_lowercase()));
     table.prepare_upsert();
+    table.notice_lost_rows(&mut checkpoint)?;
     table.commit(&mut checkpoint)?;
     Ok((Box::new(table), checkpoint))
 }
@@ -111,6 +124,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     if connection.pragma_query_value(None, "page_count", |row| row.get::<_, i64>(0))? == 0 {
         connection.execute_batch("PRAGMA journal_mode = WAL")?;
     }
+    // With foreign keys on, removing a row could cascade into the user's own tables.
+    connection.pragma_update(None, "foreign_keys", false)?;
     connection.execute_batch(&format!(
         "PRAGMA synchronous = FULL; PRAGMA cache_size = -24000; BEGIN IMMEDIATE; {EXPORTS}"
     ))?;
@@ -128,7 +143,7 @@ fn find_saved(connection: &Connection, path: &Path, name: &str) -> Result<Option
     let query = "SELECT format, checkpoint, columns FROM _paceline_exports WHERE name = ?";
     let row = connection.query_row(query, [name], |row| <(i64, String, String)>::try_from(row));
     match row.optional()? {
-        Some((FORMAT, checkpoint, columns)) => Ok(Some((
+        Some((1..=FORMAT, checkpoint, columns)) => Ok(Some((
             serde_json::from_str(&checkpoint).map_err(damaged)?,
             serde_json::from_str(&columns).map_err(damaged)?,
         ))),
@@ -145,6 +160,62 @@ impl Table {
     fn column_names(&self) -> Result<HashSet<String>> {
         let mut query = self.connection.prepare("SELECT lower(name) FROM pragma_table_info(?)")?;
         Ok(query.query_map([&self.name], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    /// Has everything read again if rows have been deleted since the last run.
+    fn notice_lost_rows(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let count = format!("SELECT count(*) FROM {}", quoted(&self.name));
+        let rows = self.connection.query_row(&count, [], |row| row.get::<_, i64>(0))? as u64;
+        if self.staging.is_none() && rows < checkpoint.list.records {
+            self.lost = checkpoint.list.records - rows;
+            checkpoint.list.lose_records(rows);
+            self.index.clear_lists(&self.connection)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the rows equal to the staged ones. The table itself stays, with the user's indexes,
+    /// triggers and columns.
+    fn replace_rows(&mut self, staging: Staging) -> Result<()> {
+        let (table, keys) = (quoted(&self.name), staging.keys());
+        self.connection.execute(&format!("DELETE FROM {table} WHERE {KEY} NOT IN ({keys})"), [])?;
+        let (mut number, mut unused) = (0, self.columns.clone());
+        while let Some((next, key, record)) = staging.after(&self.connection, number)? {
+            self.write_row(&Entry { record: &record, key: &key })?;
+            if !unused.is_empty() {
+                for (field, _) in record.members().unwrap_or_default() {
+                    unused.swap_remove(&*field);
+                }
+            }
+            number = next;
+        }
+        for (field, column) in unused.iter().filter(|_| number > 0) {
+            // SQLite refuses if an index or a view of the user's needs it. It then stays, empty.
+            let drop = format!("ALTER TABLE {table} DROP COLUMN {}", quoted(column));
+            if self.connection.execute(&drop, []).is_ok() {
+                self.columns.shift_remove(field);
+            }
+        }
+        self.prepare_upsert();
+        staging.remove(&self.connection)
+    }
+
+    fn write_row(&mut self, entry: &Entry) -> Result<bool> {
+        let members = entry.record.members().unwrap_or_default();
+        for (field, _) in &members {
+            if !self.columns.contains_key(&**field) {
+                self.add_column(field)?;
+            }
+        }
+        let mut values = vec![Value::Null; 1 + self.columns.len()];
+        values[0] = Value::Text(entry.key.into());
+        for (field, json) in &members {
+            let place = self.columns.get_index_of(&**field).expect("it was just added");
+            values[1 + place] = value_of(json);
+        }
+        let is_known = self.connection.prepare_cached(&self.exists)?.exists([entry.key])?;
+        self.connection.prepare_cached(&self.upsert)?.execute(params_from_iter(values))?;
+        Ok(!is_known)
     }
 
     fn add_column(&mut self, field: &str) -> Result<()> {
@@ -172,8 +243,9 @@ impl Table {
         let columns = self.columns.values().map(|column| quoted(column));
         let columns: Vec<String> = [KEY.to_owned()].into_iter().chain(columns).collect();
         let updates: Vec<_> = columns.iter().map(|it| format!("{it} = excluded.{it}")).collect();
+        // Without an alias, a table named `excluded` would be updated from itself.
         self.upsert = format!(
-            "INSERT INTO {} ({}) VALUES ({}) ON CONFLICT ({KEY}) DO UPDATE SET {}",
+            "INSERT INTO {} AS target ({}) VALUES ({}) ON CONFLICT ({KEY}) DO UPDATE SET {}",
             quoted(&self.name),
             columns.join(", "),
             vec!["?"; columns.len()].join(", "),
@@ -192,21 +264,25 @@ impl Sink for Table {
     }
 
     fn write(&mut self, entry: Entry) -> Result<bool> {
-        let members = entry.record.members().unwrap_or_default();
-        for (field, _) in &members {
-            if !self.columns.contains_key(&**field) {
-                self.add_column(field)?;
-            }
+        match &self.staging {
+            Some(staging) => staging.write(&self.connection, &entry),
+            None => self.write_row(&entry),
         }
-        let mut values = vec![Value::Null; 1 + self.columns.len()];
-        values[0] = Value::Text(entry.key.into());
-        for (field, json) in &members {
-            let place = self.columns.get_index_of(&**field).expect("it was just added");
-            values[1 + place] = value_of(json);
-        }
-        let is_known = self.connection.prepare_cached(&self.exists)?.exists([entry.key])?;
-        self.connection.prepare_cached(&self.upsert)?.execute(params_from_iter(values))?;
-        Ok(!is_known)
+    }
+
+    fn count_lost(&self) -> u64 {
+        self.lost
+    }
+
+    fn keeps_earlier(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    fn publish(&mut self, checkpoint: &Checkpoint, _: bool) -> Result<()> {
+        let Some(staging) = self.staging.take() else { return Ok(()) };
+        self.connection.execute_batch("BEGIN IMMEDIATE")?;
+        self.replace_rows(staging)?;
+        self.commit(&mut checkpoint.clone())
     }
 
     fn commit(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
