@@ -316,3 +316,23 @@ async fn an_outage_that_answers_404_marks_no_parent_as_gone() {
         assert_eq!(pairs(&scratch), (60, 60));
     }
 }
+
+#[tokio::test]
+async fn parents_that_are_off_limits_stay_due_and_most_being_so_replaces_nothing() {
+    let shut_below = Arc::new(AtomicUsize::new(1));
+    let shut = shut_below.clone();
+    let api = Mock::start(move |seen| match parent_in(seen) < shut.load(Ordering::SeqCst) {
+        true => json(403, "{}"),
+        false => json(200, json!({"data": [{"id": 1}], "has_more": false})),
+    })
+    .await;
+    let scratch = Scratch::new();
+    scratch.write("parents", parents(6));
+    let command = format!("export {}/posts/{{id}}/comments --for-each parents -o out", api.url);
+    scratch.run(&command).await.exits(0).says("1 off limits");
+    shut_below.store(0, Ordering::SeqCst);
+    scratch.run(&format!("{command} --changed-parents")).await.exits(0).says("1 read in this run");
+    shut_below.store(4, Ordering::SeqCst);
+    scratch.run(&format!("{command} --restart")).await.exits(1).says("is not replaced");
+    assert_eq!(pairs(&scratch), (6, 6));
+}

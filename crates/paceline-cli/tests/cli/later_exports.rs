@@ -165,6 +165,31 @@ async fn carrying_on_by_page_number_reads_again_only_if_unread_records_have_move
 }
 
 #[tokio::test]
+async fn records_that_are_added_behind_a_stopped_export_are_found_by_the_total() {
+    let records: Vec<_> = (1..305).map(|id| json!({"id": 1000 * id})).collect();
+    let (api, list, scratch) = serving(records).await;
+    let command = format!("export {}/items -o out", api.url);
+    list.lock().fails_from = 20;
+    scratch.run(&command).await.exits(1);
+    list.lock().records.splice(1..1, numbered(1001..1004));
+    list.lock().fails_from = usize::MAX;
+    scratch.run(&command).await.exits(0).says("307 records in out,");
+}
+
+#[tokio::test]
+async fn a_unique_index_that_refuses_a_new_row_is_named_and_the_old_rows_stay() {
+    let named =
+        |names: [&str; 2]| vec![json!({"id": 1, "n": names[0]}), json!({"id": 2, "n": names[1]})];
+    let (api, list, scratch) = serving(named(["a", "b"])).await;
+    let command = format!("export {}/items -o out.sqlite --restart", api.url);
+    scratch.run(&command).await.exits(0);
+    execute(&scratch, "CREATE UNIQUE INDEX mine ON items (n)");
+    list.lock().records = named(["c", "c"]);
+    scratch.run(&command).await.exits(2).says("an index or a trigger").says("items.n");
+    assert_eq!(scratch.query("n", "items ORDER BY id"), [json!(["a"]), json!(["b"])]);
+}
+
+#[tokio::test]
 async fn two_records_with_one_id_on_different_pages_are_refused_in_a_table() {
     let shop = |number: usize| json!({"id": number % 20, "region": number / 20});
     let (api, _, scratch) = serving((0..27).map(shop).collect()).await;

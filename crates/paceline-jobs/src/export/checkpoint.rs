@@ -204,6 +204,16 @@ impl List {
         }
     }
 
+    /// How many records the latest total counts that the scan has not found, since they were added
+    /// to a part of the list that it had passed.
+    pub(super) fn count_unread(&self) -> u64 {
+        match self.shortfall() {
+            Some((found, expected)) if self.scan.is_partial => expected.saturating_sub(found),
+            Some((found, _)) => self.scan.last_total.unwrap_or(0).saturating_sub(found),
+            None => 0,
+        }
+    }
+
     /// How many of the output's records a scan of the whole list did not meet.
     pub(super) fn count_left(&self) -> u64 {
         let is_whole = !self.scan.is_partial && self.scan.stamps.since.is_none();

@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::{Method, StatusCode};
+use http::Method;
 use paceline::{ErrorKind, Pacer, PageError, Position};
 
 use super::checkpoint::List;
 use super::completion::{Completion, Evidence};
 use super::intake::Origin;
-use super::list::{COMMIT_EVERY, ListRun, Run};
+use super::list::{COMMIT_EVERY, ListRun, Run, is_forbidden};
 use super::parents::{Parents, Row};
 use super::{Ending, Export, ParentTally};
 use crate::Halt;
@@ -47,6 +47,8 @@ struct Pass {
     /// Parents that were not found or were forbidden. An outage can answer the same, so they are
     /// asked for again at the end, between two requests for a parent that works.
     turned_down: BTreeSet<i64>,
+    /// Those of them that were not found the second time either.
+    gone: Vec<i64>,
     last_refusal: String,
     last_read: Option<Row>,
     failed_in_a_row: u32,
@@ -95,6 +97,7 @@ impl<'a> Children<'a> {
             first_error: None,
             doubted: Vec::new(),
             turned_down: BTreeSet::new(),
+            gone: Vec::new(),
             last_refusal: String::new(),
             last_read: None,
             failed_in_a_row: 0,
@@ -122,7 +125,14 @@ impl<'a> Children<'a> {
         if !self.is_api_up(pass).await? {
             return Ok(());
         }
-        for number in &pass.turned_down {
+        let ParentTally { off_limits, total, .. } = pass.tally;
+        if 2 * off_limits > total && self.run.store.lock().sink.keeps_earlier() {
+            pass.policy.halt(Halt::Failed(format!(
+                "{off_limits} of {total} parents are off limits, so the earlier output is not replaced. Check the credential, or choose another output"
+            )));
+        }
+        // One that is off limits stays due, since access may be granted with no change to its record.
+        for number in &pass.gone {
             let Some(row) = self.parents.after(number - 1)? else { continue };
             let mut store = self.run.store.lock();
             let list = store.saved_list(&row.parent)?.unwrap_or_default();
@@ -262,8 +272,8 @@ impl<'a> Children<'a> {
         let list = store.list(Some(&row.parent));
         let is_missing = matches!(&result, Err(PageError::Request(error)) if is_gone(error));
         let is_at_start = list.position.as_ref().is_none_or(|it| it.passed() == 0);
-        let is_forbidden = is_at_start
-            && matches!(&result, Err(PageError::Request(error)) if is_off_limits(error));
+        let is_off_limits =
+            is_at_start && matches!(&result, Err(PageError::Request(error)) if is_forbidden(error));
         if result.is_ok() {
             (list.finished, list.position) = (Some((number, row.content.to_string())), None);
         }
@@ -281,7 +291,7 @@ impl<'a> Children<'a> {
                 pass.doubted.push(row.number);
                 return Ok(());
             }
-            Err(error) if is_missing || is_forbidden => {
+            Err(error) if is_missing || is_off_limits => {
                 pass.turned_down.insert(row.number);
                 pass.last_refusal = error.to_string();
                 let count = pass.turned_down.len();
@@ -291,6 +301,7 @@ impl<'a> Children<'a> {
                 if may_put_off {
                     return Ok(());
                 }
+                pass.gone.extend(is_missing.then_some(row.number));
                 let (tally, what) = match is_missing {
                     true => (&mut pass.tally.gone, "has gone"),
                     false => (&mut pass.tally.off_limits, "is off limits"),
@@ -345,10 +356,6 @@ impl<'a> Children<'a> {
 
 fn is_gone(error: &paceline::Error) -> bool {
     error.kind() == ErrorKind::NotFound
-}
-
-fn is_off_limits(error: &paceline::Error) -> bool {
-    error.kind() == ErrorKind::Auth && error.effective_status() == Some(StatusCode::FORBIDDEN)
 }
 
 fn none_found(count: usize, last: &str) -> String {

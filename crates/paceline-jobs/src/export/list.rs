@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use http::StatusCode;
 use paceline::{ErrorKind, Page, PageError, Pager, Pagers, Paging, Position, Style};
 use parking_lot::Mutex;
 
@@ -84,6 +85,7 @@ impl ListRun<'_> {
         if self.with_list(|list| list.position.is_none()) {
             self.begin_scan(true)?;
         }
+        let mut is_resumed = self.with_list(|list| list.scan.met > 0);
         let (mut tries, mut doubted) = (Rescans::default(), None);
         loop {
             let had = self.with_list(|list| list.records);
@@ -100,6 +102,13 @@ impl ListRun<'_> {
                 (NextStep::Rescan(cause), result) => (cause, result.err()),
                 (NextStep::ContinueFromLastChange, _) => {
                     self.rescan(stamps.continued())?;
+                    continue;
+                }
+                (NextStep::Finish, Ok(Some(evidence))) if is_resumed && list.count_unread() > 0 => {
+                    // What was added while the export was stopped is read as a later run would.
+                    let _ = self.finish_run(evidence)?;
+                    self.begin_scan(true)?;
+                    (is_resumed, tries) = (false, Rescans::default());
                     continue;
                 }
                 (NextStep::Finish, Ok(Some(evidence))) => return self.finish_run(evidence),
@@ -324,6 +333,7 @@ impl ListRun<'_> {
         };
         let completion = self.with_list(|list| {
             let left = if has_versions { 0 } else { list.count_left() };
+            let unread = list.count_unread();
             let scan = std::mem::take(&mut list.scan);
             let mut completion = Completion { left, ..Completion::of_scan(evidence, &scan) };
             let can_ask = changes.as_ref().is_some_and(|it| it.since_param.is_some());
@@ -333,7 +343,7 @@ impl ListRun<'_> {
             list.scan.number = scan.number;
             list.trend = if scan.is_partial { list.trend.clone() } else { scan.trend };
             list.last_page = scan.last_pages.front().cloned().or(list.last_page.take());
-            list.settled = Some((scan.last_total, list.records));
+            list.settled = Some((scan.last_total.map(|total| total - unread), list.records));
             if let Some(changes) = &changes {
                 // A place among the changes is no place in the whole list.
                 list.last_page = list.last_page.as_ref().map(Position::rewound);
@@ -358,11 +368,18 @@ fn end_of(result: &Result<Option<Evidence>, PageError>) -> ScanEnd {
         Ok(Some(_)) => ScanEnd::Whole,
         Ok(None) => ScanEnd::LostPlace,
         Err(PageError::Expired(_) | PageError::Shifted) => ScanEnd::Broken,
-        Err(PageError::Request(error)) if error.kind() == ErrorKind::Validation => {
-            ScanEnd::Rejected
-        }
+        Err(PageError::Request(error)) if is_rejection(error) => ScanEnd::Rejected,
         Err(PageError::Request(_)) => ScanEnd::RequestFailed,
         Err(PageError::DeadEnd(_)) => ScanEnd::DeadEnd,
         Err(_) => ScanEnd::Unreadable,
     }
+}
+
+/// Whether the request's own parameters may be at fault. Some plans forbid looking far back.
+fn is_rejection(error: &paceline::Error) -> bool {
+    error.kind() == ErrorKind::Validation || is_forbidden(error)
+}
+
+pub(super) fn is_forbidden(error: &paceline::Error) -> bool {
+    error.kind() == ErrorKind::Auth && error.effective_status() == Some(StatusCode::FORBIDDEN)
 }

@@ -91,7 +91,10 @@ impl Sink for Lines {
     }
 
     fn show_partial(&self, checkpoint: &Checkpoint) -> Result<Option<PathBuf>> {
-        let is_published = checkpoint.list.runs > 0 && !self.keeps_earlier;
+        let is_published = match self.is_csv {
+            true => checkpoint.list.runs > 0 && !self.keeps_earlier,
+            false => self.path == self.output,
+        };
         let path = if is_published { self.output.clone() } else { partial_of(&self.output) };
         if self.is_csv {
             self.write_csv(&path, checkpoint)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use paceline::RawJson;
 use rusqlite::types::Value;
-use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params, params_from_iter};
 use serde_json::value::RawValue;
 
 use super::staging::Staging;
@@ -214,8 +214,13 @@ impl Table {
             values[1 + place] = value_of(json);
         }
         let is_known = self.connection.prepare_cached(&self.exists)?.exists([entry.key])?;
-        self.connection.prepare_cached(&self.upsert)?.execute(params_from_iter(values))?;
-        Ok(!is_known)
+        match self.connection.prepare_cached(&self.upsert)?.execute(params_from_iter(values)) {
+            Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
+                let problem = "an index or a trigger that was added to the table refuses a record; drop it for this run";
+                Err(bad_input(message![problem, format!(": {cause}")]))
+            }
+            written => Ok(written.map(|_| !is_known)?),
+        }
     }
 
     fn add_column(&mut self, field: &str) -> Result<()> {
