@@ -49,12 +49,15 @@ def langchain() -> tuple[Step, Step]:
 
 
 def litellm() -> tuple[Step, Step]:
-    from litellm import acompletion, completion
+    # mypy takes the folder arena/litellm for this package.
+    import litellm as package
+
+    sdk: Any = package
 
     options = {"model": "openai/small", "api_base": URL, "api_key": "test"}
     return (
-        lambda step: completion(messages=said(step), **options),
-        lambda step: LOOP.run_until_complete(acompletion(messages=said(step), **options)),
+        lambda step: sdk.completion(messages=said(step), **options),
+        lambda step: LOOP.run_until_complete(sdk.acompletion(messages=said(step), **options)),
     )
 
 
