@@ -86,7 +86,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wait_for_next()
             self.answer(200, {"path": self.path})
         elif kind == "chat":
-            self.answer(200, {"choices": [{"message": {"content": "Hello"}}]})
+            self.answer(200, {"choices": [{"message": {"role": "assistant", "content": "Hello"}}]})
         elif kind == "users":
             # As on GitHub, a record's URL is absolute, and clients follow it.
             self.answer(200, {"login": self.path[7:], "url": self.server.url + self.path})
