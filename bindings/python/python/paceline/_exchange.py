@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +14,14 @@ from ._waiting import asyncio_loop, next_step, next_step_async, numbers
 
 # Set while an attempt is made, so that `install` does not pace it a second time.
 is_in_attempt: ContextVar[bool] = ContextVar("is_in_attempt", default=False)
+
+
+def change_headers(headers: MutableMapping[str, Any], changes: _native._Changes) -> None:
+    for name, value in changes:
+        if value is None:
+            headers.pop(name, None)
+        else:
+            headers[name] = value
 
 
 class Pacing:

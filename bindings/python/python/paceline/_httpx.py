@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import failure_kind
-from ._exchange import AsyncExchange, Exchange, Pacing, SyncExchange
+from ._exchange import AsyncExchange, Exchange, Pacing, SyncExchange, change_headers
 from ._streams import Resumed, resumed_type
 
 if TYPE_CHECKING:
@@ -49,11 +49,7 @@ class _Httpx(Exchange):
         request = object.__new__(type(self.request))
         request.__dict__.update(self.request.__dict__)
         request.headers = self.request.headers.copy()
-        for name, value in changes:
-            if value is None:
-                request.headers.pop(name, None)
-            else:
-                request.headers[name] = value
+        change_headers(request.headers, changes)
         return request
 
     def _on_head(self, response: Any) -> int:

@@ -12,7 +12,7 @@ from urllib3.exceptions import ConnectTimeoutError, MaxRetryError, ProxyError
 
 from . import _native
 from ._errors import failure_kind
-from ._exchange import Pacing, SyncExchange
+from ._exchange import Pacing, SyncExchange, change_headers
 
 if TYPE_CHECKING:
     from ._install import Installation
@@ -54,11 +54,7 @@ class _Exchange(SyncExchange):
     def _changed(self, changes: _native._Changes) -> Any:
         """The caller's own request is left alone, since it may be sent again as another call."""
         request = self.request.copy()
-        for name, value in changes:
-            if value is None:
-                request.headers.pop(name, None)
-            else:
-                request.headers[name] = value
+        change_headers(request.headers, changes)
         return request
 
     def attempt(self, changes: _native._Changes) -> None:
